@@ -1,0 +1,1 @@
+"""Scales n8n queue-mode workers under Docker Compose."""
