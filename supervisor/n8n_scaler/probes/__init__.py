@@ -1,0 +1,1 @@
+"""Live readings of the queue, the host and the database."""

@@ -1,0 +1,1 @@
+"""What the user's stack is, read from its containers."""
