@@ -108,8 +108,8 @@ def redis_url(value: object) -> str:
     # The value may hold a password, so the message never repeats it.
     try:
         url = urlsplit(name(value))
-        valid = url.scheme in ("redis", "rediss") and url.hostname and url.port != 0
-        valid = valid and re.fullmatch(r"/?\d*", url.path)
+        parts = (url.hostname, url.port != 0, re.fullmatch(r"/?\d*", url.path))
+        valid = url.scheme in ("redis", "rediss") and all(parts)
     except ValueError:
         valid = False
     if not valid:

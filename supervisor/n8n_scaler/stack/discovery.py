@@ -124,13 +124,13 @@ class ProjectReader:
             database=find_database(template, containers, self._neighbours),
         )
 
-    def _inspect(self, filters: dict[str, Any], **options: bool) -> Iterator[Container]:
-        for summary in self.engine.containers(filters=filters, **options):
+    def _inspect(self, filters: dict[str, Any], stopped: bool = False) -> Iterator[Container]:
+        for summary in self.engine.containers(filters=filters, all=stopped):
             with contextlib.suppress(NotFound):
                 yield Container(self.engine.inspect_container(summary["Id"]))
 
     def _scan(self) -> tuple[list[Container], list[Instance]]:
-        members = self._inspect({"label": f"{marks.PROJECT}={self.project}"}, all=True)
+        members = self._inspect({"label": f"{marks.PROJECT}={self.project}"}, stopped=True)
         containers = [c for c in members if c.labels.get(marks.ONE_OFF, "").lower() != "true"]
         containers.sort(key=lambda container: (container.service, container.number))
         lives = {container.life for container in containers}
@@ -152,7 +152,7 @@ class ProjectReader:
             process = replace(sibling, env={**sibling.env, **container.env}, guessed=True)
         elif not process and container.service in self.settings.workers.services:
             process = Process(Role.WORKER, ["worker"], container.env, guessed=True)
-        instance = process and Instance(container, process, self._file_reader(container))
+        instance = Instance(container, process, self._file_reader(container)) if process else None
         young = time.time() - container.started_at < WRAPPER_PATIENCE
         possible = may_be_n8n(container) and BROKER_URI not in container.env
         if not certain and container.running and young and (process or possible):

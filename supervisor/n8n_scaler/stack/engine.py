@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import docker
 from docker.context.api import ContextAPI
 from docker.errors import APIError, DockerException, NotFound
+from docker.utils import kwargs_from_env
 from urllib3.exceptions import HTTPError
 
 from n8n_scaler.errors import ScalerError
@@ -39,7 +40,7 @@ def address() -> str:
 
 def connect() -> Engine:
     host = address()
-    options = docker.utils.kwargs_from_env() | {"base_url": host}
+    options = kwargs_from_env() | {"base_url": host}
     try:
         engine = Engine(**options, version="auto", timeout=TIMEOUT, max_pool_size=32)
     except ENGINE_ERRORS as error:
@@ -73,7 +74,7 @@ def execute(
     engine: Engine, container_id: str, command: Sequence[str], env: Mapping[str, str] | None = None
 ) -> Output:
     """Runs a command as the container's own user. Its output may hold secrets."""
-    handle = engine.exec_create(container_id, list(command), environment=dict(env or {}))
+    handle = engine.exec_create(container_id, list(command), environment=dict(env or {}))["Id"]
     text = engine.exec_start(handle).decode(errors="replace")
     return Output(engine.exec_inspect(handle)["ExitCode"], text)
 

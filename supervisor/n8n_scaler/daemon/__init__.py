@@ -1,0 +1,1 @@
+"""The loop, and everything that listens to it."""
