@@ -116,6 +116,8 @@ class Worker:
     returning: bool = False
     # Stands in during a replacement, outside the bounds.
     cover: bool = False
+    # Something is being done to it, or was just refused: not to be chosen again.
+    occupied: bool = False
     # What is being done to it, or why it is as it is.
     note: str = ""
 

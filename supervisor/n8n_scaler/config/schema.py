@@ -53,7 +53,7 @@ class Workers(Section):
     max: PositiveCount | None = None
     max_concurrency: Concurrency | None = None
     boot_timeout: Period = 180.0
-    stuck_after: Period = 45.0
+    stuck_after: Period = 30.0
     services: Names = ()
     concurrency: Concurrency | None = None
     memory: Size | None = None

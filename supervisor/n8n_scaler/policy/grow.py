@@ -1,0 +1,125 @@
+"""When to add workers, and why not."""
+
+import math
+
+from n8n_scaler import words
+from n8n_scaler.model import Action, Decision, HostReading, Obstacle, Reason, WorkerState
+from n8n_scaler.policy.bounds import database_room, default_max, serialises, spare_memory
+from n8n_scaler.policy.situation import Situation
+
+# What a worker needs to boot. The only worker is started on this, whatever the budget says.
+BOOT_MEMORY = 512 * words.MIB
+# A last worker may be waiting, as it drains, for an error workflow that nobody takes.
+ABANDONED_WAIT = 10.0
+# Wide workers suit work that waits; above this CPU more processes do better.
+WIDE_CPU_PERCENT = 60.0
+
+
+def grow(now: Situation) -> Decision | None:
+    snapshot, queue = now.snapshot, now.queue
+    concurrency = snapshot.blueprint.concurrency
+    abandoned = not now.live and not queue.active and queue.oldest_wait_seconds > ABANDONED_WAIT
+    required = max(now.bounds.min - now.count, abandoned and now.bounds.max > 0)
+    missing_slots = now.memory.slots_wanted - now.slots
+    if missing_slots <= 0 and not required:
+        return None
+    if snapshot.no_starts:
+        return now.held_by(snapshot.no_starts)
+    if snapshot.host is None:
+        return now.hold(Reason.HOST_UNREADABLE, "the host's CPU and memory cannot be read.")
+
+    room, obstacle = _room(now, snapshot.host)
+    if required:
+        if not room:
+            return now.held_by(obstacle)
+        number = min(required, room)
+        source = snapshot.steering.source if snapshot.steering.min is not None else "the minimum"
+        why = now.load if abandoned else f"{source} asks for {now.bounds.min}"
+        message = f"Adding {words.count(number, 'worker')}: {why}."
+        return now.act(Action.SCALE_OUT, Reason.BELOW_MIN, message, (concurrency,) * number)
+
+    if refusal := _refusal(now, snapshot.host, obstacle if not room else None):
+        return refusal
+    add = _widths(now, missing_slots)[:room]
+    reason = Reason.BACKLOG if queue.waiting else Reason.NEARLY_FULL
+    why = f"{now.load} and {now.slots} slots will not do" if now.slots else now.load
+    message = f"Adding {words.count(len(add), 'worker')}: {why}."
+    return now.act(Action.SCALE_OUT, reason, message, add)
+
+
+def _room(now: Situation, host: HostReading) -> tuple[int, Obstacle]:
+    """How many more workers fit, and what stops the next."""
+    blueprint, reserve = now.snapshot.blueprint, now.settings.limits.memory_reserve
+    spare = spare_memory(now.snapshot, host, now.settings)
+    by_memory = max(0, spare // max(1, blueprint.memory_bytes))
+    if not now.live and host.memory_available_bytes >= min(BOOT_MEMORY, blueprint.memory_bytes):
+        by_memory = max(1, by_memory)
+    by_database = database_room(now.snapshot)
+    if by_database is not None and by_database < by_memory:
+        return by_database, Obstacle(
+            Reason.DATABASE_FULL,
+            f"{now.load} but Postgres has no {blueprint.database_connections} connections left "
+            "for another worker. Raise its max_connections.",
+        )
+    return by_memory, Obstacle(
+        Reason.MEMORY_LOW,
+        f"{now.load} but another worker needs {words.size(blueprint.memory_bytes)} and "
+        f"{words.size(max(0, spare))} is spare ({words.size(host.memory_available_bytes)} "
+        f"available, {words.size(reserve)} in reserve, the rest promised to running workers). "
+        "This server needs more memory.",
+    )
+
+
+def _refusal(now: Situation, host: HostReading, no_room: Obstacle | None) -> Decision | None:
+    queue, settings, memory = now.queue, now.settings, now.memory
+    blueprint, steering = now.snapshot.blueprint, now.snapshot.steering
+    booting = sum(worker.state is WorkerState.STARTING for worker in now.live)
+    at_max = now.count >= now.bounds.max or now.slots >= now.bounds.max * blueprint.concurrency
+    serial = serialises(now.snapshot.workers, settings)
+    chosen_max = serial or settings.workers.max is not None or steering.max is not None
+    if at_max and chosen_max:
+        if steering.max is not None:
+            advice = f"{steering.source} allows no more."
+        elif settings.workers.max is None:
+            advice = "a lone worker of concurrency 1 keeps jobs in order. Set workers.max to scale."
+        else:
+            advice = "that is the maximum. Raise workers.max to allow more."
+        return now.hold(Reason.AT_MAX, f"{now.load} but {advice}")
+    if memory.cpu_pegged and now.live:
+        return now.hold(
+            Reason.CPU_PEGGED,
+            f"{now.load} but CPU is at {memory.trend.cpu_percent():.0f}% (limit "
+            f"{settings.limits.cpu_percent:.0f}%). Another worker would only add contention. "
+            "This server needs more cores.",
+        )
+    if no_room and (not at_max or now.count < default_max(host.cores)):
+        return now.held_by(no_room)
+    if at_max:
+        return now.hold(
+            Reason.AT_MAX,
+            f"{now.load} but that is the default maximum for this server. "
+            "Set workers.max to allow more.",
+        )
+    waited = 0.0 if memory.waiting_since is None else now.snapshot.now - memory.waiting_since
+    if max(waited, queue.oldest_wait_seconds) < settings.scale_out.after:
+        after = words.span(settings.scale_out.after)
+        return now.hold(Reason.BACKLOG_BRIEF, f"{now.load}, and none has yet waited {after}.")
+    if queue.waiting and queue.waiting < memory.trend.drain_rate() * blueprint.boot_seconds:
+        reason = Reason.BOOTING if booting else Reason.BACKLOG_BRIEF
+        return now.hold(reason, f"{now.load}, but will be gone before a worker could boot.")
+    return None
+
+
+def _widths(now: Situation, missing_slots: int) -> tuple[int, ...]:
+    """The concurrency of each worker to add. Total slots stay within max workers' worth."""
+    usual = now.snapshot.blueprint.concurrency
+    widest = now.settings.workers.max_concurrency or usual
+    if widest > usual and (now.memory.trend.cpu_percent() or 0) > WIDE_CPU_PERCENT:
+        widest = usual
+    allowed = now.bounds.max * usual - now.slots
+    # One wide boot costs what a narrow one does, and a burst is rarely over when first seen.
+    left = allowed if widest > usual else min(allowed, math.ceil(missing_slots / usual) * usual)
+    widths: list[int] = []
+    while sum(widths) < min(missing_slots, left) and len(widths) < now.bounds.max - now.count:
+        widths.append(min(widest, left - sum(widths)))
+    return tuple(widths)

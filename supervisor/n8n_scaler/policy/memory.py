@@ -1,0 +1,127 @@
+"""What the policy carries from one tick to the next."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from n8n_scaler.config.schema import MOST_WORKERS, Settings
+from n8n_scaler.model import QueueReading, Snapshot, Worker, WorkerState
+from n8n_scaler.policy.trend import CPU_HYSTERESIS, Trend
+
+# Unless configured, the scale-in delay grows to at most this many times scale_in.after.
+MOST_PATIENCE = 4
+# A healthy worker with a free slot takes a job in milliseconds.
+STARVED_WAIT = 3.0
+NEAR_MEMORY_LIMIT = 0.85
+
+
+@dataclass(frozen=True, slots=True)
+class Need:
+    """When demand last needed a certain number of workers, and how long to keep them after."""
+
+    at: float
+    patience: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    # Seconds for which jobs waited while it had a free slot and took none.
+    starved_seconds: float = 0.0
+    progress: int = 0
+    oversized_since: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    trend: Trend = field(default_factory=Trend)
+    cpu_pegged: bool = False
+    # Since when every reading has been known.
+    known_since: float | None = None
+    waiting_since: float | None = None
+    # Slots that this host should have, and needs[n] for n + 1 workers.
+    slots_wanted: int = 0
+    needs: tuple[Need, ...] = ()
+    health: Mapping[str, Health] = field(default_factory=dict)
+    # When we replaced a worker for being stuck or too large.
+    healed_at: tuple[float, ...] = ()
+
+    def after(self, snapshot: Snapshot, settings: Settings) -> "Memory":
+        trend = self.trend.after(snapshot)
+        cpu, limit = trend.cpu_percent(), settings.limits.cpu_percent
+        release = max(limit - CPU_HYSTERESIS, 0.8 * limit)
+        pegged = cpu is not None and cpu > (release if self.cpu_pegged else limit)
+        queue, now = snapshot.queue, snapshot.now
+        if queue is None or queue.paused or snapshot.blind:
+            return Memory(trend, pegged, needs=self.needs, healed_at=self.healed_at)
+        blueprint = snapshot.blueprint
+        slots = trend.slots_wanted(queue.demand, blueprint.boot_seconds)
+        slots = max(0, slots - snapshot.remote_workers * blueprint.concurrency)
+        host_known = snapshot.host is not None and snapshot.host.cpu_percent is not None
+        return Memory(
+            trend=trend,
+            cpu_pegged=pegged,
+            known_since=_since(self.known_since, host_known, now),
+            waiting_since=_since(self.waiting_since, queue.waiting > 0, now),
+            slots_wanted=slots,
+            needs=self._needs(math.ceil(slots / blueprint.concurrency), now, settings),
+            health={
+                worker.id: self._health(worker, snapshot, queue, trend, settings)
+                for worker in snapshot.workers
+                if worker.state is WorkerState.READY
+            },
+            healed_at=self.healed_at,
+        )
+
+    def _needs(self, workers: int, now: float, settings: Settings) -> tuple[Need, ...]:
+        """Load that comes back after a gap will likely do so again: outwait such a gap."""
+        after, longest = settings.scale_in.after, settings.scale_in.max_after
+        longest = MOST_PATIENCE * after if longest is None else longest
+        workers = min(workers, MOST_WORKERS)
+        renewed = []
+        for need in self.needs[:workers]:
+            gap = now - need.at
+            patience = 0.0 if gap > longest else max(need.patience, min(longest, 1.25 * gap))
+            renewed.append(Need(now, patience))
+        return (*renewed, *[Need(now)] * (workers - len(renewed)), *self.needs[workers:])
+
+    def _health(
+        self,
+        worker: Worker,
+        snapshot: Snapshot,
+        queue: QueueReading,
+        trend: Trend,
+        settings: Settings,
+    ) -> Health:
+        before = self.health.get(worker.id, Health())
+        if worker.active_jobs is None:
+            # Not knowing whose jobs are whose, suspect it only when nothing moves at all.
+            progress = queue.arrivals - queue.waiting
+            slots = sum(w.concurrency for w in snapshot.workers if w.state is WorkerState.READY)
+            full = queue.active >= slots
+        else:
+            progress, full = worker.active_jobs, worker.active_jobs >= worker.concurrency
+        starved = 0.0 if full or progress > before.progress else before.starved_seconds
+        if queue.waiting and queue.oldest_wait_seconds >= STARVED_WAIT and not full:
+            starved += trend.samples[-1].seconds
+        largest = settings.recycle.memory
+        oversized = (worker.memory_limit_used or 0) >= NEAR_MEMORY_LIMIT or (
+            largest is not None and (worker.memory_bytes or 0) > largest
+        )
+        return Health(starved, progress, _since(before.oversized_since, oversized, snapshot.now))
+
+    def keep_until(self, workers: int, settings: Settings) -> float:
+        """When demand will have fitted in fewer than this many workers for long enough."""
+        if self.known_since is None:
+            return math.inf
+        after = settings.scale_in.after
+        ends = (need.at + max(after, need.patience) for need in self.needs[max(0, workers - 1) :])
+        return max(self.known_since + after, max(ends, default=-math.inf))
+
+    def having_healed(self, now: float) -> "Memory":
+        return replace(self, healed_at=(*self.healed_at[-9:], now))
+
+
+def _since(before: float | None, holds: bool, now: float) -> float | None:
+    if not holds:
+        return None
+    return now if before is None else before

@@ -1,0 +1,49 @@
+"""When to drain a worker, and which."""
+
+import math
+
+from n8n_scaler import words
+from n8n_scaler.model import Action, Decision, Reason, Worker, WorkerState
+from n8n_scaler.policy.situation import Situation
+
+
+def shrink(now: Situation) -> Decision | None:
+    if now.count <= now.bounds.min:
+        return None
+    victim = _least_busy(now)
+    if victim is None:
+        return None
+    if now.memory.known_since is None:
+        return now.hold(Reason.HOST_UNREADABLE, "the host's CPU and memory cannot be read.")
+    if now.count > now.bounds.max:
+        steering = now.snapshot.steering
+        source = steering.source if steering.max is not None else "the maximum"
+        return _drain(now, victim, Reason.ABOVE_MAX, f"{source} allows {now.bounds.max}")
+    ready_slots = sum(w.concurrency for w in now.live if w.state is WorkerState.READY)
+    remaining = (ready_slots - victim.concurrency) // now.snapshot.blueprint.concurrency
+    if now.wanted > remaining:
+        return None
+    left = now.memory.keep_until(remaining + 1, now.settings) - now.snapshot.now
+    if left > 0:
+        why = f"{now.load}. One will be drained in {words.span(math.ceil(left))} if load stays low."
+        return now.hold(Reason.COOLING_DOWN, why)
+    fewer = words.count(now.count - 1, "worker")
+    return _drain(now, victim, Reason.SURPLUS, f"{now.load}, and {fewer} will do")
+
+
+def _least_busy(now: Situation) -> Worker | None:
+    """Extras go first: a worker that Compose made is stopped only when none is left."""
+    pool = [worker for worker in now.live if worker.extra and not worker.cover] or now.live
+    free = [w for w in pool if w.state is WorkerState.READY and not w.occupied and not w.cover]
+
+    def load(worker: Worker) -> tuple[float, float]:
+        jobs = worker.concurrency / 2 if worker.active_jobs is None else worker.active_jobs
+        return jobs, worker.age_seconds
+
+    return min(free, key=load, default=None)
+
+
+def _drain(now: Situation, victim: Worker, reason: Reason, why: str) -> Decision:
+    if now.snapshot.no_drains:
+        return now.held_by(now.snapshot.no_drains)
+    return now.act(Action.SCALE_IN, reason, f"Draining {victim.name}: {why}.", target=victim)

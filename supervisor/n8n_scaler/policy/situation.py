@@ -1,0 +1,73 @@
+"""One tick's facts, in the terms that the rules use."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from n8n_scaler import words
+from n8n_scaler.config.schema import Settings
+from n8n_scaler.model import (
+    Action,
+    Bounds,
+    Decision,
+    Obstacle,
+    QueueReading,
+    Reason,
+    Snapshot,
+    Worker,
+)
+from n8n_scaler.policy.bounds import counts
+from n8n_scaler.policy.memory import Memory
+
+
+@dataclass(frozen=True)
+class Situation:
+    snapshot: Snapshot
+    queue: QueueReading
+    settings: Settings
+    memory: Memory
+    bounds: Bounds
+
+    @cached_property
+    def live(self) -> list[Worker]:
+        return [worker for worker in self.snapshot.workers if worker.live]
+
+    @cached_property
+    def count(self) -> int:
+        return sum(map(counts, self.snapshot.workers))
+
+    @cached_property
+    def slots(self) -> int:
+        return sum(worker.concurrency for worker in self.live)
+
+    @property
+    def wanted(self) -> int:
+        return math.ceil(self.memory.slots_wanted / self.snapshot.blueprint.concurrency)
+
+    @property
+    def load(self) -> str:
+        """The queue, as a clause."""
+        waiting, active = self.queue.waiting, self.queue.active
+        if waiting:
+            return f"{words.count(waiting, 'job')} {'is' if waiting == 1 else 'are'} waiting"
+        if active:
+            return f"{words.count(active, 'job')} {'is' if active == 1 else 'are'} running"
+        return "the queue is empty"
+
+    def act(
+        self,
+        action: Action,
+        reason: Reason,
+        message: str,
+        add: tuple[int, ...] = (),
+        target: Worker | None = None,
+    ) -> Decision:
+        target_id = target.id if target else None
+        return Decision(action, reason, message, self.bounds, self.wanted, add, target_id)
+
+    def hold(self, reason: Reason, why: str) -> Decision:
+        message = f"Holding at {words.count(len(self.live), 'worker')}: {why}"
+        return self.act(Action.HOLD, reason, message)
+
+    def held_by(self, obstacle: Obstacle) -> Decision:
+        return self.hold(obstacle.reason, obstacle.message)

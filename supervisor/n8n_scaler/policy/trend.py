@@ -1,0 +1,88 @@
+"""The last few seconds of CPU and queue, and the demand that they foretell."""
+
+import math
+from dataclasses import dataclass
+
+from n8n_scaler.model import Snapshot
+
+CPU_WINDOW = 15.0
+# Once pegged, CPU must fall this many points under the limit to count as free.
+CPU_HYSTERESIS = 10.0
+# Slots are nearly full from this share on.
+NEARLY_FULL = 0.9
+RATE_WINDOWS = (3.0, 12.0)
+# Arrivals are a stream, not one burst, if they fall in this many of a window's slices.
+SLICES, STREAM_SLICES = 6, 3
+# Slots kept free for the randomness of arrivals, in standard deviations.
+SAFETY = 1.5
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """What happened in the `seconds` up to `at`."""
+
+    at: float
+    seconds: float
+    # Without what our own booting workers burn.
+    cpu_percent: float | None
+    arrived: int
+    left: int
+
+
+@dataclass(frozen=True, slots=True)
+class Trend:
+    samples: tuple[Sample, ...] = ()
+    # The previous reading's arrivals and demand.
+    last: tuple[int, int] | None = None
+
+    def after(self, snapshot: Snapshot) -> "Trend":
+        queue, host, now = snapshot.queue, snapshot.host, snapshot.now
+        arrived = left = 0
+        if queue and self.last:
+            arrived = max(0, queue.arrivals - self.last[0])
+            left = max(0, self.last[1] + arrived - queue.demand)
+        cpu = None
+        if host and host.cpu_percent is not None:
+            cpu = host.cpu_percent - host.boot_cpu_percent
+        seconds = min(now - self.samples[-1].at, CPU_WINDOW) if self.samples else 0.1
+        kept = (sample for sample in self.samples if sample.at > now - CPU_WINDOW)
+        last = queue and (queue.arrivals, queue.demand)
+        return Trend((*kept, Sample(now, seconds, cpu, arrived, left)), last)
+
+    def cpu_percent(self) -> float | None:
+        known = [(s.cpu_percent, s.seconds) for s in self.samples if s.cpu_percent is not None]
+        seconds = sum(seconds for _, seconds in known)
+        return sum(cpu * seconds for cpu, seconds in known) / seconds if seconds else None
+
+    def _within(self, seconds: float) -> list[Sample]:
+        return [sample for sample in self.samples if sample.at > self.samples[-1].at - seconds]
+
+    def drain_rate(self) -> float:
+        """Jobs a second by which demand is falling."""
+        window = RATE_WINDOWS[0]
+        return sum(sample.left - sample.arrived for sample in self._within(window)) / window
+
+    def slots_wanted(self, demand: int, boot_seconds: float) -> int:
+        """Enough for now, and for a steady stream until a worker started now is ready."""
+        if not demand:
+            # Jobs too short to be seen still need a worker.
+            return min(1, self.samples[-1].arrived)
+        wanted = math.floor(demand / NEARLY_FULL) + 1
+        for window in RATE_WINDOWS:
+            if arriving := self._stream_rate(window):
+                leaving = sum(sample.left for sample in self._within(window)) / window
+                growth = max(0.0, arriving - leaving) * boot_seconds
+                noise = SAFETY * math.sqrt(min(arriving * boot_seconds, demand + growth))
+                wanted = max(wanted, math.ceil(demand + growth + noise))
+        return wanted
+
+    def _stream_rate(self, window: float) -> float:
+        slices = [0] * SLICES
+        for sample in self._within(window):
+            age = self.samples[-1].at - sample.at
+            slices[min(SLICES - 1, int(age / window * SLICES))] += sample.arrived
+        busy = sorted(filter(None, slices), reverse=True)
+        if len(busy) < STREAM_SLICES or not any(slices[:2]):
+            return 0.0
+        # A burst inside the stream counts as no more than the stream.
+        return sum(min(arrived, 2 * busy[STREAM_SLICES - 1]) for arrived in busy) / window
