@@ -1,0 +1,1 @@
+"""The SQLite record, the report drawn from it, and the simulator."""

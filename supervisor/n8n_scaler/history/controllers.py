@@ -1,0 +1,177 @@
+"""What steers a simulated stack: the real policy, or a rule that names a number of replicas."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from n8n_scaler.config.schema import Settings
+from n8n_scaler.history.world import Replica, Server, World
+from n8n_scaler.model import (
+    Action,
+    Blueprint,
+    Decision,
+    HostReading,
+    QueueReading,
+    Snapshot,
+    Steering,
+    StopCause,
+    Worker,
+    WorkerState,
+)
+from n8n_scaler.policy.decide import decide
+from n8n_scaler.policy.memory import Memory
+
+BUSY_TICK = 0.25
+IDLE_TICK = 1.0
+# While nothing can change, a look now and then is enough to see a schedule's window open.
+RESTING_TICK = 30.0
+STAGGER_SECONDS = 2.5
+
+
+class Controller(Protocol):
+    """Good for one run."""
+
+    def first_workers(self, server: Server) -> int: ...
+
+    def act(self, world: World) -> float:
+        """Returns the seconds until it acts again."""
+
+
+class Rule(Protocol):
+    @property
+    def period(self) -> float: ...
+
+    def step(self, now: float, waiting: int, current: int) -> int: ...
+
+
+@dataclass(frozen=True)
+class Fixed:
+    workers: int
+    period: float = math.inf
+
+    def step(self, now: float, waiting: int, current: int) -> int:
+        return self.workers
+
+
+@dataclass(frozen=True)
+class ByRule:
+    """Acts like `compose up --scale`: all boots at once, the newest stopped first, no fence."""
+
+    rule: Rule
+    workers: int = 1
+
+    def first_workers(self, server: Server) -> int:
+        return self.workers
+
+    def act(self, world: World) -> float:
+        live = world.live
+        replicas = self.rule.step(world.now, len(world.waiting), len(live))
+        for _ in range(replicas - len(live)):
+            world.boot(world.add(world.server.concurrency))
+        for replica in live[replicas:]:
+            world.drain(replica, fenced=False)
+        return self.rule.period
+
+
+def fixed(workers: int) -> ByRule:
+    return ByRule(Fixed(workers), workers)
+
+
+class ByPolicy:
+    """Stands in for the daemon's loop and the fleet around the real policy."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        steering: Callable[[float], Steering] = lambda now: Steering(),
+        watch: Callable[[Snapshot, Decision], None] = lambda snapshot, decision: None,
+    ) -> None:
+        self._settings = settings
+        self._steering = steering
+        self._watch = watch
+        self._memory = Memory()
+        self._queued: deque[Replica] = deque()
+        self._recent_boots: list[float] = []
+        self._last_tick = -IDLE_TICK
+        self._reported_jobs = 0
+        self._cpu_seconds: dict[object, float] = {}
+
+    def first_workers(self, server: Server) -> int:
+        return max(server.compose_workers, self._settings.workers.min or 0)
+
+    def act(self, world: World) -> float:
+        snapshot = self._observe(world)
+        decision, self._memory = decide(snapshot, self._settings, self._memory)
+        self._watch(snapshot, decision)
+        self._queued.extend(map(world.add, decision.add))
+        if decision.action is Action.SCALE_IN:
+            target = next(r for r in world.replicas if str(r.number) == decision.target)
+            if target in self._queued:
+                self._queued.remove(target)
+            world.drain(target, fenced=True)
+        if self._queued:
+            self._start_queued(world, decision)
+        return self._pause(world, decision)
+
+    def _start_queued(self, world: World, decision: Decision) -> None:
+        if decision.wanted is not None and not decision.add:
+            wanted = max(decision.wanted, decision.bounds.min)
+            while self._queued and len(world.live) > wanted:
+                world.drain(self._queued.pop(), fenced=False)
+        self._recent_boots = [at for at in self._recent_boots if world.now - at < STAGGER_SECONDS]
+        while self._queued and len(self._recent_boots) < max(1, world.server.cores // 2):
+            world.boot(self._queued.popleft())
+            self._recent_boots.append(world.now)
+
+    def _pause(self, world: World, decision: Decision) -> float:
+        states = [r.state for r in world.replicas if r.state is not WorkerState.STOPPED]
+        if world.waiting or world.active or any(s is not WorkerState.READY for s in states):
+            return BUSY_TICK
+        if len(states) > decision.bounds.min:
+            return IDLE_TICK
+        # Whole ticks are skipped up to the one before the next job, so it is noticed no sooner.
+        skipped = min(RESTING_TICK, world.next_arrival - world.now) // IDLE_TICK
+        return max(1.0, skipped) * IDLE_TICK
+
+    def _observe(self, world: World) -> Snapshot:
+        server, machine, now = world.server, world.machine, world.now
+        used: dict[object, float] = {r: machine.used_by(r.process) for r in world.replicas}
+        used["host"], used["boots"] = machine.cpu_seconds, world.boot_cpu_seconds
+        scale = 100 / (now - self._last_tick)
+        percent = {key: (used[key] - self._cpu_seconds.get(key, 0.0)) * scale for key in used}
+        workers = tuple(
+            Worker(
+                id=str(r.number),
+                name=f"worker-{r.number}",
+                state=r.state,
+                concurrency=r.concurrency,
+                extra=r.number > server.compose_workers,
+                active_jobs=r.jobs,
+                memory_bytes=None if r.created_at is None else server.worker_memory_bytes,
+                cpu_percent=percent[r],
+                age_seconds=now - r.asked_at,
+                stop_cause=StopCause.PARKED if r.state is WorkerState.STOPPED else None,
+            )
+            for r in world.replicas
+        )
+        finished = world.finished[self._reported_jobs :]
+        seen = tuple(job for started, job in finished if started <= self._last_tick)
+        self._cpu_seconds, self._last_tick, self._reported_jobs = used, now, len(world.finished)
+        oldest = now - world.waiting[0].arrival if world.waiting else 0.0
+        return Snapshot(
+            now=now,
+            queue=QueueReading(len(world.waiting), world.active, oldest, world.arrivals),
+            host=HostReading(
+                server.cores,
+                server.memory_total_bytes,
+                server.memory_spare_bytes - sum(worker.memory_bytes or 0 for worker in workers),
+                percent["host"] / server.cores,
+                percent["boots"] / server.cores,
+            ),
+            workers=workers,
+            blueprint=Blueprint(server.concurrency, server.worker_budget_bytes),
+            finished_jobs=seen,
+            steering=self._steering(now),
+        )

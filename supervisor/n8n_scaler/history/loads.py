@@ -1,0 +1,90 @@
+"""Named loads. They are seeded, so the simulator and the benchmark get the same jobs."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from random import Random
+from typing import NamedTuple
+
+
+class Job(NamedTuple):
+    arrival: float
+    # How long it runs with a core to itself, and how much of that is computing.
+    seconds: float
+    cpu_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Load:
+    # In order of arrival.
+    jobs: list[Job]
+    # The window in which workers are counted.
+    seconds: float
+
+
+def _at_random(random: Random, rate: float, start: float, seconds: float) -> list[float]:
+    """Poisson arrivals, given that their count is the expected one."""
+    return sorted(start + random.random() * seconds for _ in range(round(rate * seconds)))
+
+
+def _lasting(random: Random, arrivals: Iterable[float], low: float, high: float) -> Iterator[Job]:
+    return (Job(arrival, random.uniform(low, high)) for arrival in arrivals)
+
+
+def _rising(random: Random) -> Iterable[Job]:
+    return _lasting(random, _at_random(random, 0.4, 0, 30) + _at_random(random, 3.2, 30, 90), 6, 14)
+
+
+def _agents(random: Random) -> Iterable[Job]:
+    return _lasting(random, _at_random(random, 0.7, 0, 110), 30, 55)
+
+
+def _burst(random: Random) -> Iterable[Job]:
+    return _lasting(random, _at_random(random, 100 / 3, 0, 3), 6, 14)
+
+
+def _waves(random: Random) -> Iterable[Job]:
+    arrivals = [at for start in (0, 75, 150) for at in _at_random(random, 2.5, start, 30)]
+    return _lasting(random, arrivals, 6, 14)
+
+
+def _trickle(random: Random) -> Iterable[Job]:
+    return _lasting(random, _at_random(random, 0.2, 0, 200), 2, 10)
+
+
+def _heavy_tail(random: Random) -> Iterable[Job]:
+    arrivals = _at_random(random, 2.5, 0, 120)
+    return (Job(at, min(55.0, 2 * random.paretovariate(1.1))) for at in arrivals)
+
+
+def _tiny(random: Random) -> Iterable[Job]:
+    return _lasting(random, _at_random(random, 15, 0, 140), 0.02, 0.1)
+
+
+def _cpu_bound(random: Random) -> Iterable[Job]:
+    jobs = _lasting(random, _at_random(random, 2, 0, 60), 0.8, 1.6)
+    return (job._replace(cpu_seconds=job.seconds) for job in jobs)
+
+
+def _minutely(random: Random) -> Iterable[Job]:
+    arrivals = [at for start in range(0, 360, 60) for at in _at_random(random, 15, start, 2)]
+    return _lasting(random, arrivals, 6, 14)
+
+
+_RECIPES: dict[str, tuple[Callable[[Random], Iterable[Job]], float]] = {
+    "rising": (_rising, 240),
+    "agents": (_agents, 240),
+    "burst": (_burst, 240),
+    "waves": (_waves, 240),
+    "trickle": (_trickle, 240),
+    "heavy-tail": (_heavy_tail, 240),
+    "tiny": (_tiny, 240),
+    "cpu-bound": (_cpu_bound, 240),
+    "minutely": (_minutely, 360),
+}
+NAMES = tuple(_RECIPES)
+
+
+def named(name: str, seed: int = 0) -> Load:
+    """Another seed gives other jobs of the same shape."""
+    recipe, seconds = _RECIPES[name]
+    return Load(list(recipe(Random(f"{name} {seed}"))), seconds)

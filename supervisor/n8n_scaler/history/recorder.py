@@ -1,0 +1,128 @@
+"""The daemon's listener that keeps the history. Scaling never waits for it or depends on it."""
+
+import sqlite3
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+
+from n8n_scaler.history import database, writer
+from n8n_scaler.history.entry import Entry
+from n8n_scaler.history.sample import Sample
+from n8n_scaler.history.sampler import Sampler
+from n8n_scaler.model import Decision, Event, Snapshot
+from n8n_scaler.words import span
+
+# Beyond this many unwritten records, the oldest are dropped.
+MOST_PENDING = 2000
+GATHER_SECONDS = 1.0
+RETRY_SECONDS = 30.0
+CLOSE_SECONDS = 3.0
+# Two hours of an idle daemon.
+PRUNE_AFTER_RECORDS = 120
+PRUNE_AT_MOST_EVERY = 600.0
+CLOCK_JUMP_SECONDS = 30.0
+
+
+class Recorder:
+    """`warn` is only ever called from within the listener's own methods, on the loop's thread."""
+
+    def __init__(
+        self, folder: Path, warn: Callable[[str], None], clock: Callable[[], float] = time.time
+    ) -> None:
+        self._file = folder / database.FILE_NAME
+        self._warn = warn
+        self._clock = clock
+        self._sampler = Sampler()
+        self._clock_offset: float | None = None
+        self._clock_jumped = False
+        self._pending: deque[Sample | Entry] = deque(maxlen=MOST_PENDING)
+        self._warnings: deque[str] = deque()
+        self._work = threading.Event()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(
+            target=self._write_until_closed, name="history", daemon=True
+        )
+        self._thread.start()
+
+    def tick(self, snapshot: Snapshot, decision: Decision) -> None:
+        at = self._clock()
+        self._watch_clock(at - snapshot.now)
+        self._enqueue(self._sampler.add(at, snapshot, decision))
+        self._pass_warnings_on()
+
+    def event(self, event: Event) -> None:
+        self._enqueue(Entry.of(event))
+
+    def close(self) -> None:
+        self._enqueue(self._sampler.take())
+        self._closing.set()
+        self._work.set()
+        self._thread.join(CLOSE_SECONDS)
+        self._pass_warnings_on()
+
+    def _enqueue(self, record: Sample | Entry | None) -> None:
+        if record:
+            self._pending.append(record)
+            self._work.set()
+
+    def _pass_warnings_on(self) -> None:
+        while self._warnings:
+            self._warn(self._warnings.popleft())
+
+    def _watch_clock(self, offset: float) -> None:
+        jump = 0.0 if self._clock_offset is None else offset - self._clock_offset
+        self._clock_offset = offset
+        if abs(jump) > CLOCK_JUMP_SECONDS and not self._clock_jumped:
+            self._clock_jumped = True
+            self._warnings.append(
+                f"The system clock jumped {span(abs(jump))} {'ahead' if jump > 0 else 'back'}. "
+                "History follows the clock; scaling does not depend on it."
+            )
+
+    def _write_until_closed(self) -> None:
+        batch: deque[Sample | Entry] = deque(maxlen=MOST_PENDING)
+        failing = False
+        unpruned = PRUNE_AFTER_RECORDS
+        prune_from = time.monotonic()
+        while True:
+            self._work.clear()
+            last = self._closing.is_set()
+            while self._pending:
+                batch.append(self._pending.popleft())
+            prune = unpruned >= PRUNE_AFTER_RECORDS and time.monotonic() >= prune_from
+            problem = self._write(list(batch), writer.Retention() if prune else None)
+            if not problem:
+                unpruned = 0 if prune else unpruned + len(batch)
+                prune_from = time.monotonic() + PRUNE_AT_MOST_EVERY if prune else prune_from
+                batch.clear()
+            elif not failing:
+                self._warnings.append(f"{problem} Scaling goes on without a history.")
+            failing = bool(problem)
+            if last:
+                return
+            self._work.wait()
+            self._closing.wait(RETRY_SECONDS if failing else GATHER_SECONDS)
+
+    def _write(self, batch: list[Sample | Entry], retention: writer.Retention | None) -> str | None:
+        """Returns what is wrong."""
+        try:
+            try:
+                writer.append(self._file, batch, retention)
+            except writer.DamagedError:
+                self._set_aside()
+                writer.append(self._file, batch, None)
+        except database.NewerHistoryError as error:
+            return str(error)
+        except (OSError, sqlite3.Error, writer.DamagedError) as error:
+            cause = error.strerror if isinstance(error, OSError) else str(error)
+            return (
+                f"Cannot write {self._file}: {cause or 'it is damaged'}. Free some disk space, "
+                "make the folder writable, or set N8N_SCALER_STATE_DIR to another."
+            )
+        return None
+
+    def _set_aside(self) -> None:
+        aside = self._file.rename(f"{self._file}.damaged-{time.time_ns()}")
+        self._warnings.append(f"The history was damaged. It is kept as {aside}; a new one begins.")

@@ -1,0 +1,122 @@
+"""Adds ticks up into one sample a minute."""
+
+from n8n_scaler.history import histogram
+from n8n_scaler.history.sample import MINUTE, Sample
+from n8n_scaler.model import Action, Decision, QueueReading, Snapshot, WorkerState
+
+# After a longer silence nothing is known about the time between two ticks.
+LONGEST_TICK = 15.0
+# Taken as the run time of a job that came and went between two ticks.
+UNSEEN_RUN_SECONDS = 0.1
+
+
+class Sampler:
+    def __init__(self) -> None:
+        self._sample: Sample | None = None
+        self._previous: Snapshot | None = None
+        # Jobs that left the queue, less those seen to finish. Below zero if a reading lags.
+        self._unseen = 0
+
+    def add(self, at: float, snapshot: Snapshot, decision: Decision) -> Sample | None:
+        """Returns the previous minute if this tick, at Unix time `at`, begins another."""
+        start = int(at // MINUTE) * MINUTE
+        ended = self.take() if self._sample and self._sample.start != start else None
+        sample = self._sample = self._sample or Sample(start)
+        previous, self._previous = self._previous, snapshot
+        _note_highest(sample, snapshot, decision)
+        for job in snapshot.finished_jobs:
+            _count_jobs(sample, job.wait_seconds, job.run_seconds, 1)
+        if previous and 0 < (seconds := snapshot.now - previous.now) <= LONGEST_TICK:
+            _add_time(sample, snapshot, decision, seconds)
+            _add_cpu(sample, snapshot, seconds)
+            if previous.queue and snapshot.queue:
+                self._unseen -= len(snapshot.finished_jobs)
+                self._follow_queue(sample, int(at) - start, previous.queue, snapshot.queue)
+        return ended
+
+    def take(self) -> Sample | None:
+        """The minute so far."""
+        sample, self._sample, self._unseen = self._sample, None, 0
+        return sample
+
+    def _follow_queue(
+        self, sample: Sample, second: int, before: QueueReading, now: QueueReading
+    ) -> None:
+        arrived = now.arrivals - before.arrivals
+        if arrived < 0:
+            # Redis began anew: the jobs that it forgot did not finish, and only those that are
+            # in sight surely arrived just now.
+            arrived, self._unseen = min(now.arrivals, now.demand), 0
+        else:
+            self._unseen += arrived + before.demand - now.demand
+        if arrived:
+            sample.arrivals += arrived
+            sample.arrivals_by_second += [0] * (second + 1 - len(sample.arrivals_by_second))
+            sample.arrivals_by_second[second] += arrived
+        if self._unseen > 0:
+            # They waited about as long as the job that was next in line.
+            _count_jobs(sample, before.oldest_wait_seconds, UNSEEN_RUN_SECONDS, self._unseen)
+            self._unseen = 0
+
+
+def _count_jobs(sample: Sample, wait: float, run: float, number: int) -> None:
+    histogram.add(sample.waits, wait, number)
+    histogram.add(sample.runs, run, number)
+    sample.worst_wait = max(sample.worst_wait, wait)
+    sample.longest_run = max(sample.longest_run, run)
+
+
+def _note_highest(sample: Sample, snapshot: Snapshot, decision: Decision) -> None:
+    workers, blueprint = snapshot.workers, snapshot.blueprint
+    sample.peak_workers = max(sample.peak_workers, sum(worker.live for worker in workers))
+    sample.max_workers = max(sample.max_workers, decision.bounds.max)
+    sample.compose_workers = max(sample.compose_workers, sum(not w.extra for w in workers))
+    sample.concurrency = max(sample.concurrency, blueprint.concurrency)
+    sample.worker_budget_bytes = max(sample.worker_budget_bytes, blueprint.memory_bytes)
+    if queue := snapshot.queue:
+        sample.peak_demand = max(sample.peak_demand, queue.demand)
+        sample.peak_waiting = max(sample.peak_waiting, queue.waiting)
+        sample.worst_wait = max(sample.worst_wait, queue.oldest_wait_seconds)
+    if host := snapshot.host:
+        spare = host.memory_available_bytes + sum(w.memory_bytes or 0 for w in workers)
+        sample.memory_spare_bytes = max(sample.memory_spare_bytes, spare)
+        sample.cores, sample.memory_total_bytes = host.cores, host.memory_total_bytes
+
+
+def _add_time(sample: Sample, snapshot: Snapshot, decision: Decision, seconds: float) -> None:
+    if decision.action is Action.HOLD:
+        sample.holds[decision.reason] = sample.holds.get(decision.reason, 0.0) + seconds
+    if snapshot.blind:
+        return
+    running = [worker for worker in snapshot.workers if worker.state is not WorkerState.STOPPED]
+    memory = [worker.memory_bytes for worker in running if worker.memory_bytes is not None]
+    sample.worker_seconds += len(running) * seconds
+    sample.max_worker_seconds += decision.bounds.max * seconds
+    sample.measured_worker_seconds += len(memory) * seconds
+    sample.memory_byte_seconds += sum(memory) * seconds
+    if queue := snapshot.queue:
+        sample.observed_seconds += seconds
+        sample.job_seconds += queue.active * seconds
+        sample.waiting_seconds += queue.waiting * seconds
+
+
+def _add_cpu(sample: Sample, snapshot: Snapshot, seconds: float) -> None:
+    """Only while jobs run, and without boots, so that it tells what the work itself needs."""
+    queue, host = snapshot.queue, snapshot.host
+    if not queue or not queue.active or not host:
+        return
+    cores_used = [
+        worker.cpu_percent / 100
+        for worker in snapshot.workers
+        if worker.state in (WorkerState.READY, WorkerState.DRAINING)
+        and worker.cpu_percent is not None
+        and worker.active_jobs != 0
+    ]
+    sample.worker_cpu_seconds += sum(cores_used) * seconds
+    # Node computes on one thread, so a worker has one core open to it.
+    sample.worker_core_seconds += min(len(cores_used), queue.active, host.cores) * seconds
+    if queue.waiting and host.cpu_percent is not None and cores_used:
+        share = max(0.0, host.cpu_percent - host.boot_cpu_percent) / 100
+        sample.backlog_core_seconds += host.cores * seconds
+        sample.backlog_cpu_seconds += share * host.cores * seconds
+        sample.backlog_worker_cpu_seconds += sum(cores_used) * seconds

@@ -1,0 +1,85 @@
+"""Appends to the history file and keeps it small."""
+
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from n8n_scaler.history import database
+from n8n_scaler.history.entry import Entry
+from n8n_scaler.history.sample import HOUR, MINUTE, Sample, coarsen
+
+
+@dataclass(frozen=True)
+class Retention:
+    """Amounts, not ages: that bounds the file's size, and a wrong clock can erase nothing."""
+
+    minutes: int = 15 * 24 * 60
+    hours: int = 400 * 24
+    event_bytes: int = 12_000_000
+
+
+class DamagedError(Exception):
+    pass
+
+
+def append(file: Path, records: Sequence[Sample | Entry], retention: Retention | None) -> None:
+    """All or nothing. With a `retention`, also checks the whole file and prunes it.
+
+    Connects anew each time, so a file that was moved or deleted is simply made again.
+    """
+    file.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with closing(sqlite3.connect(file)) as connection, connection:
+            if not database.version(connection, file):
+                connection.executescript(database.SCHEMA)
+            if retention and connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+                raise DamagedError
+            database.insert_samples(connection, (r for r in records if isinstance(r, Sample)))
+            database.insert_entries(connection, (r for r in records if isinstance(r, Entry)))
+            if retention:
+                _roll_up(connection, retention)
+                _prune(connection, retention)
+    except sqlite3.DatabaseError as error:
+        # The low byte is the primary code. SQLITE_ERROR is a table or column that is missing.
+        code = error.sqlite_errorcode & 0xFF
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+            raise DamagedError from error
+        raise
+    except ValueError as error:
+        raise DamagedError from error
+
+
+_BEYOND = """
+WHERE span = ?1
+AND id <= (SELECT id FROM samples WHERE span = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)
+"""
+
+
+def _roll_up(connection: sqlite3.Connection, retention: Retention) -> None:
+    minutes = database.select_samples(connection, _BEYOND, MINUTE, retention.minutes)
+    if not minutes:
+        return
+    connection.execute(f"DELETE FROM samples {_BEYOND}", (MINUTE, retention.minutes))
+    # The last roll-up may have stopped in the middle of an hour.
+    same_hour = "WHERE span = ? AND start = ?"
+    first_hour = (HOUR, minutes[0].start // HOUR * HOUR)
+    begun = database.select_samples(connection, same_hour, *first_hour)
+    connection.execute(f"DELETE FROM samples {same_hour}", first_hour)
+    database.insert_samples(connection, coarsen(begun + minutes, HOUR))
+
+
+def _prune(connection: sqlite3.Connection, retention: Retention) -> None:
+    connection.execute(f"DELETE FROM samples {_BEYOND}", (HOUR, retention.hours))
+    sizes = connection.execute(
+        # 100 bytes cover the other columns.
+        "SELECT id, 100 + length(CAST(message AS BLOB)) + ifnull(length(readings), 0) "
+        "FROM events ORDER BY id DESC"
+    )
+    room = retention.event_bytes
+    for row, size in sizes:
+        if (room := room - size) < 0:
+            sizes.close()
+            connection.execute("DELETE FROM events WHERE id <= ?", (row,))
+            return
