@@ -3,10 +3,13 @@
 import dataclasses
 import difflib
 import os
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from n8n_scaler.config import values
 from n8n_scaler.config.schema import Settings, Window
 from n8n_scaler.errors import UsageError
 
@@ -17,6 +20,14 @@ SYSTEM_FOLDER = Path("/etc/n8n-scaler")
 LARGEST_FILE = 256 * 1024
 
 
+def project_option(project: str | None) -> str | None:
+    """The name given with --project, which ends up in paths."""
+    try:
+        return values.project(project) if project else None
+    except ValueError as error:
+        raise UsageError(f"--project: {error}.") from None
+
+
 def default_path(project: str | None) -> Path:
     """Where the config is looked for when none is named; a project's own file wins."""
     own = SYSTEM_FOLDER / f"{project}.toml"
@@ -25,13 +36,15 @@ def default_path(project: str | None) -> Path:
 
 def load(path: Path | None, project: str | None = None) -> Settings:
     """The settings in `path`, or else in the default file if there is one. `project` wins."""
+    project = project_option(project)
     file = path or default_path(project)
     try:
         with file.open("rb") as stream:
             content = stream.read(LARGEST_FILE + 1)
     except OSError as error:
         if path or not isinstance(error, FileNotFoundError):
-            raise UsageError(f"Cannot read the config {file}: {error.strerror}.") from None
+            fix = "Use sudo" if isinstance(error, PermissionError) else "Check the path"
+            raise UsageError(f"Cannot read the config {file}: {error.strerror}. {fix}.") from None
         settings = Settings()
     else:
         settings = parse(content, str(file))
@@ -49,10 +62,8 @@ def parse(content: bytes, source: str) -> Settings:
     except UnicodeDecodeError:
         raise UsageError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise UsageError(
-            f"{source} is not valid TOML: {error}. Each line is a [section] or key = value, "
-            'with straight quotes around text and durations: after = "5m".'
-        ) from None
+        hint = _syntax_hint(content.decode("utf-8-sig"), str(error))
+        raise UsageError(f"{source} is not valid TOML: {error}. {hint}") from None
     except RecursionError:
         raise UsageError(f"{source} is nested too deeply for a config.") from None
     except ValidationError as error:
@@ -60,6 +71,26 @@ def parse(content: bytes, source: str) -> Settings:
         raise UsageError(f"{source} has errors:{problems}") from None
     except ValueError:
         raise UsageError(f"{source} holds a number that is too long.") from None
+
+
+def _syntax_hint(text: str, error: str) -> str:
+    """Never repeats the line, which may hold a secret."""
+    position = re.search(r"at line (\d+), column (\d+)", error)
+    line = text.split("\n")[int(position[1]) - 1].removesuffix("\r") if position else ""
+    character = line[int(position[2]) - 1 :][:1] if position else ""
+    if "\r" in line:
+        return "Its lines end in a lone carriage return. Save it with Unix line endings."
+    if line.lstrip().startswith("```"):
+        return "That line is a Markdown fence. Remove the lines that start with ```."
+    if not character.isascii():
+        name = unicodedata.name(character, "character").lower()
+        return f"There is a {name} (U+{ord(character):04X}) there. Type it again as plain text."
+    if "twice" in error or "overwrite" in error:
+        return "A key or a section appears twice. Keep one."
+    return (
+        "Each line is a [section] or key = value, with straight quotes around text and "
+        'durations: after = "5m".'
+    )
 
 
 def _fold_keys(value: Any, source: str) -> Any:
