@@ -4,7 +4,7 @@ import contextlib
 import functools
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from n8n_scaler.config.schema import Settings
 from n8n_scaler.errors import ScalerError, UsageError
 from n8n_scaler.stack import marks
 from n8n_scaler.stack.container import Container
-from n8n_scaler.stack.endpoints import find_database, find_redis, queue_identity
+from n8n_scaler.stack.endpoints import Unsupported, find_database, find_redis, queue_identity
 from n8n_scaler.stack.engine import Engine, read_file
 from n8n_scaler.stack.instance import Instance
 from n8n_scaler.stack.process import Process, Role, identify, may_be_n8n
@@ -27,10 +27,20 @@ ADD_A_WORKER = (
     "Set EXECUTIONS_MODE=queue and QUEUE_BULL_REDIS_HOST on n8n, add a service with the same "
     "image and environment and `command: worker`, and run `docker compose up -d`."
 )
+SWARM_SERVICE = "com.docker.swarm.service.id"
+SWARM_STACK = "com.docker.stack.namespace"
+ON_SWARM = (
+    "n8n runs here as a Swarm service, and Swarm would undo our changes. "
+    "n8n-scaler scales stacks started with `docker compose up -d`."
+)
 
 
 class NoStack(ScalerError):
     """There is no stack to scale, though one may yet be started."""
+
+    def __init__(self, message: str, code: str = "no_stack") -> None:
+        super().__init__(message)
+        self.code = code
 
 
 def discover(engine: Engine, settings: Settings) -> Stack:
@@ -73,13 +83,16 @@ def _hints_at_n8n(summary: dict[str, Any]) -> bool:
     return "n8n" in text or "worker" in summary["Command"]
 
 
+def _listed_as(summary: dict[str, Any], host: str) -> bool:
+    names = {name.lstrip("/") for name in summary["Names"]}
+    names.add((summary["Labels"] or {}).get(marks.SERVICE, ""))
+    names.update(n["IPAddress"] for n in summary["NetworkSettings"]["Networks"].values())
+    return host in names or host.partition(".")[0] in names
+
+
 def _nothing_found(summaries: list[dict[str, Any]]) -> ScalerError:
-    for summary in summaries:
-        if "com.docker.swarm.service.id" in (summary["Labels"] or {}) and _hints_at_n8n(summary):
-            return ScalerError(
-                "n8n runs here as a Swarm service, and Swarm would undo our changes. "
-                "n8n-scaler scales stacks started with `docker compose up -d`."
-            )
+    if any(SWARM_SERVICE in (s["Labels"] or {}) and _hints_at_n8n(s) for s in summaries):
+        return Unsupported(ON_SWARM)
     return NoStack(
         "No Compose project here runs n8n. Start your stack with `docker compose up -d`, "
         "or set DOCKER_HOST if it is on another engine."
@@ -124,13 +137,14 @@ class ProjectReader:
             database=find_database(template, containers, self._neighbours),
         )
 
-    def _inspect(self, filters: dict[str, Any], stopped: bool = False) -> Iterator[Container]:
-        for summary in self.engine.containers(filters=filters, all=stopped):
+    def _inspect(self, summaries: Iterable[dict[str, Any]]) -> Iterator[Container]:
+        for summary in summaries:
             with contextlib.suppress(NotFound):
                 yield Container(self.engine.inspect_container(summary["Id"]))
 
     def _scan(self) -> tuple[list[Container], list[Instance]]:
-        members = self._inspect({"label": f"{marks.PROJECT}={self.project}"}, stopped=True)
+        filters: dict[str, Any] = {"label": f"{marks.PROJECT}={self.project}"}
+        members = self._inspect(self.engine.containers(filters=filters, all=True))
         containers = [c for c in members if c.labels.get(marks.ONE_OFF, "").lower() != "true"]
         containers.sort(key=lambda container: (container.service, container.number))
         lives = {container.life for container in containers}
@@ -165,14 +179,21 @@ class ProjectReader:
         return functools.cache(functools.partial(read_file, self.engine, container.id))
 
     def _neighbours(self, client: Container, host: str) -> Iterator[Container]:
-        """Other projects' containers on the client's networks, the likeliest first."""
-        networks = list(client.networks)
-        if networks:
-            yield from self._inspect({"network": networks, "label": f"{marks.SERVICE}={host}"})
-            yield from self._inspect({"network": networks})
+        """Other projects' containers that the client may know as `host`, the likeliest first."""
+        if not client.networks:
+            return
+        summaries = self.engine.containers(filters={"network": list(client.networks)})
+        others = [s for s in summaries if (s["Labels"] or {}).get(marks.PROJECT) != self.project]
+        yield from self._inspect(s for s in others if _listed_as(s, host))
+        # Only inspecting shows aliases. A proxy's network may hold hundreds of containers, so
+        # they are not searched for what looks like a managed server.
+        if "." not in host:
+            yield from self._inspect(s for s in others if not _listed_as(s, host))
 
-    def _no_workers(self, containers: list[Container], instances: list[Instance]) -> NoStack:
+    def _no_workers(self, containers: list[Container], instances: list[Instance]) -> ScalerError:
         if not containers:
+            if self.engine.containers(filters={"label": f"{SWARM_STACK}={self.project}"}):
+                return Unsupported(ON_SWARM)
             return NoStack(
                 f"The Compose project {self.project} has no containers. Start it with "
                 "`docker compose up -d`, or check its name with `docker compose ls`."
@@ -180,17 +201,20 @@ class ProjectReader:
         if services := self.settings.workers.services:
             return NoStack(
                 f"{self.project} has no worker in {', '.join(services)}. "
-                "Correct workers.services in the config, or remove it."
+                "Correct workers.services in the config, or remove it.",
+                "no_worker",
             )
         mains = sorted({i.container.service for i in instances if i.role is Role.MAIN})
         if len(mains) > 1:
             return NoStack(
                 f"{self.project} has no worker: {' and '.join(mains)} each run as a main. "
-                "Give the one meant as a worker `command: worker`."
+                "Give the one meant as a worker `command: worker`.",
+                "second_main",
             )
         if instances and not any(instance.queue_mode for instance in instances):
-            return NoStack(f"n8n in {self.project} is not in queue mode. {ADD_A_WORKER}")
-        return NoStack(f"{self.project} has no n8n worker. {ADD_A_WORKER}")
+            message = f"n8n in {self.project} is not in queue mode. {ADD_A_WORKER}"
+            return NoStack(message, "not_queue_mode")
+        return NoStack(f"{self.project} has no n8n worker. {ADD_A_WORKER}", "no_worker")
 
 
 def _pool(instances: list[Instance], settings: Settings) -> list[Instance]:

@@ -1,5 +1,6 @@
 """Where a worker's Redis and Postgres are, and how to reach them from the host."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from urllib.parse import unquote, urlsplit
@@ -12,6 +13,10 @@ from n8n_scaler.stack.instance import Instance
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 # The containers outside the project that a client may know under a name.
 Neighbours = Callable[[Container, str], Iterable[Container]]
+
+
+class Unsupported(ScalerError):
+    """A kind of stack that cannot be scaled safely."""
 
 
 @dataclass(frozen=True)
@@ -44,14 +49,24 @@ class DatabaseEndpoint:
     container: Container | None
 
 
+def string(instance: Instance, name: str, default: str = "") -> str:
+    """A text setting, trimmed and out of its quotes, as n8n reads it."""
+    return re.sub(r"""^(['"])(.*)\1$""", r"\2", instance.text(name, default).strip())
+
+
+def without_credentials(host: str) -> str:
+    """People paste a whole URL, password and all, where n8n wants a host name."""
+    return host.rpartition("@")[2]
+
+
 def queue_identity(instance: Instance) -> tuple[str, int, int, str, str]:
     """Host, port, database, prefix and queue name."""
-    pool = instance.text("N8N_WORKER_POOL_NAME")
+    pool = string(instance, "N8N_WORKER_POOL_NAME")
     return (
-        instance.text("QUEUE_BULL_REDIS_HOST", "localhost"),
+        string(instance, "QUEUE_BULL_REDIS_HOST", "localhost"),
         int(instance.number("QUEUE_BULL_REDIS_PORT", 6379)),
         int(instance.number("QUEUE_BULL_REDIS_DB", 0)),
-        instance.text("QUEUE_BULL_PREFIX", "bull"),
+        string(instance, "QUEUE_BULL_PREFIX", "bull"),
         f"jobs-{pool}" if pool else "jobs",
     )
 
@@ -59,8 +74,8 @@ def queue_identity(instance: Instance) -> tuple[str, int, int, str, str]:
 def find_redis(
     worker: Instance, project: list[Container], neighbours: Neighbours, override: schema.Redis
 ) -> RedisEndpoint:
-    if worker.text("QUEUE_BULL_REDIS_CLUSTER_NODES"):
-        raise ScalerError(
+    if string(worker, "QUEUE_BULL_REDIS_CLUSTER_NODES"):
+        raise Unsupported(
             f"{worker.container.name} uses Redis Cluster (QUEUE_BULL_REDIS_CLUSTER_NODES), where "
             "workers cannot be drained safely. n8n-scaler needs a single Redis or Valkey server."
         )
@@ -72,14 +87,17 @@ def find_redis(
         addresses += [(ip.replace("0.0.0.0", "127.0.0.1"), p) for ip, p in server.published(port)]
     authority = worker.env.get("NODE_EXTRA_CA_CERTS")
     tls = worker.flag("QUEUE_BULL_REDIS_TLS")
+    password = string(worker, "QUEUE_BULL_REDIS_PASSWORD")
     endpoint = RedisEndpoint(
-        label=f"{host}:{port}",
+        label=f"{without_credentials(host)}:{port}",
         addresses=tuple(addresses[:2]),
         db=db,
         prefix=override.prefix or prefix,
         queue=queue,
-        username=worker.text("QUEUE_BULL_REDIS_USERNAME"),
-        password=worker.text("QUEUE_BULL_REDIS_PASSWORD"),
+        # n8n carries on when a Redis that has no password rejects its own. Such a Redis accepts
+        # any password for the user `default`.
+        username=string(worker, "QUEUE_BULL_REDIS_USERNAME") or ("default" if password else ""),
+        password=password,
         tls=tls,
         # Docker vouches for a container's address, which no certificate names.
         verify_certificate=server is None
@@ -112,16 +130,16 @@ def find_database(
 ) -> DatabaseEndpoint | None:
     if worker.choice("DB_TYPE", "sqlite") != "postgresdb":
         return None
-    host = worker.text("DB_POSTGRESDB_HOST", "localhost")
+    host = string(worker, "DB_POSTGRESDB_HOST", "localhost")
     port = int(worker.number("DB_POSTGRESDB_PORT", 5432))
     return DatabaseEndpoint(
-        label=f"{host}:{port}",
+        label=f"{without_credentials(host)}:{port}",
         port=port,
-        database=worker.text("DB_POSTGRESDB_DATABASE", "n8n"),
-        schema=worker.text("DB_POSTGRESDB_SCHEMA", "public"),
-        table_prefix=worker.text("DB_TABLE_PREFIX"),
-        user=worker.text("DB_POSTGRESDB_USER", "postgres"),
-        password=worker.text("DB_POSTGRESDB_PASSWORD"),
+        database=string(worker, "DB_POSTGRESDB_DATABASE", "n8n"),
+        schema=string(worker, "DB_POSTGRESDB_SCHEMA", "public"),
+        table_prefix=string(worker, "DB_TABLE_PREFIX"),
+        user=string(worker, "DB_POSTGRESDB_USER", "postgres"),
+        password=string(worker, "DB_POSTGRESDB_PASSWORD"),
         container=_locate(host, worker.container, project, neighbours)[0],
     )
 
@@ -139,6 +157,8 @@ def _locate(
         if name == host:
             gateways = (n["Gateway"] for n in client.networks.values() if n.get("Gateway"))
             return None, next(gateways, "127.0.0.1") if address == "host-gateway" else address
+    links = (link for n in client.networks.values() for link in n.get("Links") or [])
+    host = next((link.partition(":")[0] for link in links if link.endswith(f":{host}")), host)
     running_first = sorted(project, key=lambda container: not container.running)
     for candidates in (running_first, neighbours(client, host)):
         for server in candidates:

@@ -60,7 +60,8 @@ def identify(engine: Engine, container: Container) -> Process | None:
     """The n8n server that the container runs, if it runs one."""
     if not may_be_n8n(container):
         return None
-    if (arguments := _plain_arguments(container.command)) is not None:
+    arguments = _plain_arguments(container.command)
+    if arguments is not None and not _own_entrypoint(container):
         return _process(arguments, container.env)
     if container.status == "running" and (process := _look_inside(engine, container)):
         return process
@@ -68,8 +69,15 @@ def identify(engine: Engine, container: Container) -> Process | None:
     if container.mark and not role and container.mark.intent is marks.Intent.PARKED:
         role = Role.WORKER
     text = re.search(r"\bn8n\s+((?:worker|webhook|start)\b[^;&|\n]*)", " ".join(container.command))
-    words = text[1].split() if text else [role] if role else None
-    return _process(words, container.env, guessed=True) if words else None
+    words = arguments or (text[1].split() if text else [role] if role else arguments)
+    return None if words is None else _process(words, container.env, guessed=True)
+
+
+def _own_entrypoint(container: Container) -> bool:
+    """Whether the official entrypoint's path may hold a script of the user's."""
+    script = _OFFICIAL_ENTRYPOINT[-1]
+    mounted = any(mount["Destination"] == script for mount in container.raw.get("Mounts") or [])
+    return script in container.command and (mounted or "n8nio/n8n" not in container.image)
 
 
 def _plain_arguments(command: list[str]) -> list[str] | None:
