@@ -1,0 +1,47 @@
+"""`doctor`: examines the stack and prints the findings."""
+
+import json
+import textwrap
+from collections import Counter
+from dataclasses import asdict
+
+import typer
+
+from n8n_scaler.cli.options import Options
+from n8n_scaler.doctor import Finding, Severity, examine
+from n8n_scaler.stack import engine
+from n8n_scaler.stack.discovery import NoStack, discover
+from n8n_scaler.stack.endpoints import Unsupported
+from n8n_scaler.words import count
+
+COLOURS = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.INFO: "blue"}
+
+
+def run(options: Options, as_json: bool) -> int:
+    settings = options.settings()
+    docker = engine.connect()
+    try:
+        stack = discover(docker, settings)
+    except (NoStack, Unsupported) as error:
+        cause, _, fix = str(error).partition(". ")
+        code = error.code if isinstance(error, NoStack) else "unsupported"
+        project, findings = settings.project, [Finding(code, Severity.ERROR, f"{cause}.", fix)]
+    else:
+        project, findings = stack.project, examine(docker, stack, settings)
+    if as_json:
+        print(json.dumps({"project": project, "findings": list(map(asdict, findings))}, indent=2))
+    else:
+        _show(project, findings)
+    return int(any(finding.severity is Severity.ERROR for finding in findings))
+
+
+def _show(project: str | None, findings: list[Finding]) -> None:
+    for finding in findings:
+        severity = typer.style(finding.severity, fg=COLOURS[finding.severity], bold=True)
+        typer.echo(f"{severity} [{finding.code}]\n  {finding.message}")
+        if finding.fix:
+            typer.echo("  Fix: " + textwrap.indent(finding.fix, " " * 7).lstrip())
+        typer.echo()
+    tally = Counter(finding.severity for finding in findings)
+    problems = [count(tally[s], s) for s in (Severity.ERROR, Severity.WARNING) if tally[s]]
+    typer.echo(f"{project or 'n8n'}: {' and '.join(problems) or 'no problems found'}.")

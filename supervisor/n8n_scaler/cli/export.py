@@ -1,0 +1,14 @@
+"""`export helm`: prints the stack's scaling as values for n8n's Helm chart."""
+
+from n8n_scaler.cli.options import Options
+from n8n_scaler.doctor.facts import gather
+from n8n_scaler.helm import render
+from n8n_scaler.stack import engine
+from n8n_scaler.stack.discovery import discover
+
+
+def helm(options: Options) -> int:
+    settings = options.settings()
+    docker = engine.connect()
+    print(render(gather(docker, discover(docker, settings), settings)), end="")
+    return 0

@@ -1,0 +1,73 @@
+"""The table of checks. Each is a pure function from the facts to its findings."""
+
+from collections.abc import Callable
+
+from n8n_scaler.config.schema import Settings
+from n8n_scaler.doctor import (
+    agreement,
+    capacity,
+    concurrency,
+    layout,
+    runners,
+    shutdown,
+    stores,
+    variables,
+)
+from n8n_scaler.doctor.facts import Facts, gather
+from n8n_scaler.doctor.finding import Finding, Findings, Severity
+from n8n_scaler.stack.engine import Engine
+from n8n_scaler.stack.topology import Stack
+
+CHECKS: tuple[Callable[[Facts], Findings], ...] = (
+    layout.second_main,
+    agreement.queue_mode,
+    agreement.queue,
+    agreement.workers_outside_pool,
+    agreement.database,
+    agreement.encryption_key,
+    agreement.version,
+    agreement.old_version,
+    shutdown.grace_period,
+    shutdown.longest_execution,
+    shutdown.old_timeout_variable,
+    shutdown.wrapper_keeps_signals,
+    concurrency.effective,
+    concurrency.limit_overrides_flag,
+    concurrency.limit_on_main,
+    concurrency.too_low,
+    concurrency.lock_renewal,
+    runners.missing,
+    runners.shared_address,
+    runners.connection,
+    runners.version,
+    runners.concurrency,
+    runners.internal,
+    stores.redis_readable,
+    stores.redis_exposed,
+    stores.redis_eviction,
+    stores.redis_persistence,
+    stores.redis_memory,
+    stores.sqlite,
+    stores.database_connections,
+    layout.binary_data,
+    layout.shared_folder,
+    layout.durable_scheduler,
+    layout.production_webhooks,
+    layout.manual_runs,
+    variables.invented_concurrency,
+    variables.invented,
+    variables.removed,
+    variables.deprecated,
+    capacity.host,
+    capacity.bounds_fit,
+)
+
+
+def examine(engine: Engine, stack: Stack, settings: Settings) -> list[Finding]:
+    return judge(gather(engine, stack, settings))
+
+
+def judge(facts: Facts) -> list[Finding]:
+    """Errors first. Replicas of one service give one finding."""
+    findings = dict.fromkeys(finding for check in CHECKS for finding in check(facts))
+    return sorted(findings, key=lambda finding: list(Severity).index(finding.severity))

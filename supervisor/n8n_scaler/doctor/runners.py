@@ -1,0 +1,155 @@
+"""Whether each worker has a task runner for its Code nodes."""
+
+from collections.abc import Iterator
+
+from n8n_scaler.doctor.facts import Facts, one_per_service
+from n8n_scaler.doctor.finding import (
+    Finding,
+    Findings,
+    Severity,
+    in_service,
+    listed,
+    set_variable,
+    setting,
+)
+from n8n_scaler.stack.container import Container
+from n8n_scaler.stack.endpoints import LOOPBACK, string
+from n8n_scaler.stack.instance import Instance, version_of
+from n8n_scaler.stack.sidecars import BROKER_URI
+
+RUNNER_CONCURRENCY = "N8N_RUNNERS_MAX_CONCURRENCY"
+DEFAULT_RUNNER_CONCURRENCY = 10
+LISTEN_ADDRESS = "N8N_RUNNERS_BROKER_LISTEN_ADDRESS"
+TOKEN = "N8N_RUNNERS_AUTH_TOKEN"
+COST = "Every Code node there waits 60 s and fails."
+
+
+def _runners(facts: Facts, worker: Instance) -> list[Container]:
+    """A sidecar that shares the worker's network need not be a runner: it may be a VPN."""
+    sidecars = facts.stack.sidecar_models(worker.container)
+    return [c for c in sidecars if any(name.startswith("N8N_RUNNERS_") for name in c.env)]
+
+
+def _pairs(facts: Facts) -> Iterator[tuple[Instance, Container]]:
+    for worker in facts.workers:
+        if worker.external_runners:
+            yield from ((worker, runner) for runner in _runners(facts, worker))
+
+
+def missing(facts: Facts) -> Findings:
+    lacking = [
+        worker
+        for worker in facts.stack.workers
+        if worker.external_runners
+        and worker.container.running
+        and not any(runner.running for runner in _runners(facts, worker))
+    ]
+    for worker in one_per_service(lacking):
+        service = worker.container.service
+        if stopped := _runners(facts, worker):
+            fix = f"docker compose up -d {stopped[0].service}"
+        else:
+            fix = (
+                f"Add a service:\n  {service}-runner:\n"
+                f"    image: n8nio/runners:{worker.version or 'latest'}\n    environment:\n"
+                f"      {BROKER_URI}: http://{service}:{worker.broker_port}\n"
+                f"      {TOKEN}: ${{{TOKEN}}}"
+            )
+        message = f"{service} expects an external task runner, and none is running for it. {COST}"
+        yield Finding("runner_missing", Severity.ERROR, message, fix)
+
+
+def shared_address(facts: Facts) -> Findings:
+    stack = facts.stack
+    for sidecar in stack.sidecars:
+        workers = [w for w in stack.workers if w.container.id in sidecar.worker_ids]
+        if len(workers) < 2 or BROKER_URI not in sidecar.container.env:
+            continue
+        # Those that the scaler has given a runner of their own are served.
+        exposed = [w for w in workers if not stack.own_sidecars(w.container)]
+        if exposed and not sidecar.container.temporary:
+            yield Finding(
+                "runner_address_shared",
+                Severity.ERROR,
+                f"{len(workers)} workers answer at the one address that "
+                f"{sidecar.container.service} connects to, and a runner serves whichever it "
+                f"finds. Some worker is left without one. {COST}",
+                in_service(workers[0].container.service, "deploy:", "  replicas: 1")
+                + "\nThe scaler adds the others, each with its own runner. In its config:\n"
+                + f"  [workers]\n  min = {len(workers)}",
+            )
+
+
+def connection(facts: Facts) -> Findings:
+    for worker, runner in _pairs(facts):
+        service = worker.container.service
+        closed = string(worker, LISTEN_ADDRESS, "127.0.0.1") in LOOPBACK
+        if closed and not runner.shares_network_of(worker.container):
+            yield Finding(
+                "runner_cannot_connect",
+                Severity.ERROR,
+                f"{service} listens for task runners on loopback only, where {runner.service} "
+                f"cannot reach it. {COST}",
+                set_variable(service, LISTEN_ADDRESS, "0.0.0.0"),
+            )
+        if TOKEN in runner.env and runner.env[TOKEN] not in (
+            worker.text(TOKEN),
+            string(worker, TOKEN),
+        ):
+            yield Finding(
+                "runner_token_mismatch",
+                Severity.ERROR,
+                f"{service} and {runner.service} have different values of {TOKEN}, so the runner "
+                f"is turned away. {COST}",
+                in_service(
+                    listed([service, runner.service]), "environment:", f"  {TOKEN}: ${{{TOKEN}}}"
+                ),
+            )
+
+
+def version(facts: Facts) -> Findings:
+    for worker, runner in _pairs(facts):
+        own = version_of(runner)
+        if own and worker.version and own != worker.version:
+            yield Finding(
+                "runner_version_mismatch",
+                Severity.WARNING,
+                f"{runner.service} is version {own}, but {worker.container.service} runs n8n "
+                f"{worker.version}. n8n requires them to match; Code nodes may fail.",
+                in_service(runner.service, f"image: n8nio/runners:{worker.version}"),
+            )
+
+
+def concurrency(facts: Facts) -> Findings:
+    limits = [
+        (worker, worker.container.service, int(worker.number(RUNNER_CONCURRENCY, 0)))
+        for worker in facts.workers
+        if not worker.external_runners
+    ]
+    for worker, runner in _pairs(facts):
+        text = runner.env.get(RUNNER_CONCURRENCY, "").strip()
+        limits.append((worker, runner.service, int(text) if text.isdecimal() else 0))
+    for worker, service, configured in limits:
+        if (limit := configured or DEFAULT_RUNNER_CONCURRENCY) < worker.concurrency:
+            yield Finding(
+                "runner_concurrency_low",
+                Severity.WARNING,
+                f"{worker.container.service} runs {worker.concurrency} jobs at once, but its task "
+                f"runner has a concurrency of {limit}. Further Code nodes wait, and fail after "
+                "60 s.",
+                in_service(
+                    service, "environment:", setting(RUNNER_CONCURRENCY, worker.concurrency)
+                ),
+            )
+
+
+def internal(facts: Facts) -> Findings:
+    if services := [w.container.service for w in facts.workers if not w.external_runners]:
+        yield Finding(
+            "runner_internal",
+            Severity.INFO,
+            f"Code nodes run inside {listed(services)}, with no external task runner. n8n has "
+            "deprecated that, as code there can reach the encryption key.",
+            set_variable(listed(services), "N8N_RUNNERS_MODE", "external")
+            + "\nAdd a service with the n8nio/runners image; the scaler copies it with the worker.",
+        )

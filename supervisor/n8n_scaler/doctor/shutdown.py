@@ -1,0 +1,119 @@
+"""Whether a worker that is told to stop gets to finish its executions."""
+
+import math
+
+from n8n_scaler.doctor.facts import Facts
+from n8n_scaler.doctor.finding import (
+    Finding,
+    Findings,
+    Severity,
+    in_service,
+    remove_variable,
+    set_variable,
+    setting,
+)
+from n8n_scaler.policy.timers import timeout_needed
+from n8n_scaler.stack.container import DOCKER_STOP_TIMEOUT
+from n8n_scaler.stack.instance import (
+    DEFAULT_SHUTDOWN_TIMEOUT,
+    OLD_SHUTDOWN_TIMEOUT,
+    SHUTDOWN_TIMEOUT,
+    Instance,
+)
+from n8n_scaler.words import span
+
+# n8n forces its own exit this long after its timeout.
+FORCED_EXIT_DELAY = 2
+GRACE_MARGIN = 10
+# A stop ends with the last execution, so a generous timeout costs nothing.
+SUGGESTED_TIMEOUT = 300
+WHEN = "whenever `docker compose up -d`, `stop` or `down` stops it"
+
+
+def advisable_timeout(worker: Instance, longest_execution: float | None) -> int:
+    """The worker's own shutdown timeout, unless that is n8n's short default or too short."""
+    own = math.ceil(worker.shutdown_timeout)
+    least = own if own > DEFAULT_SHUTDOWN_TIMEOUT else SUGGESTED_TIMEOUT
+    return max(least, timeout_needed(longest_execution or 0))
+
+
+def _grace(worker: Instance) -> float:
+    seconds = worker.container.stop_grace_period
+    return DOCKER_STOP_TIMEOUT if seconds is None else math.inf if seconds < 0 else seconds
+
+
+def _both_timers(worker: Instance, facts: Facts) -> str:
+    timeout = advisable_timeout(worker, facts.longest_execution)
+    grace = max(timeout + GRACE_MARGIN, worker.container.stop_grace_period or 0)
+    lines = [f"stop_grace_period: {grace}s", "environment:", setting(SHUTDOWN_TIMEOUT, timeout)]
+    if worker.env.get(OLD_SHUTDOWN_TIMEOUT):
+        lines.append(f"  # and remove {OLD_SHUTDOWN_TIMEOUT}")
+    return in_service(worker.container.service, *lines)
+
+
+def grace_period(facts: Facts) -> Findings:
+    for worker in facts.workers:
+        grace, timeout = _grace(worker), worker.shutdown_timeout
+        if grace > timeout + FORCED_EXIT_DELAY:
+            continue
+        unset = " is unset, so it" if worker.container.stop_grace_period is None else ""
+        # Someone who raised n8n's timeout has long executions, and believes them safe.
+        defeated = timeout > DEFAULT_SHUTDOWN_TIMEOUT and grace < timeout
+        yield Finding(
+            "grace_period_short",
+            Severity.ERROR if defeated else Severity.WARNING,
+            f"The stop_grace_period of {worker.container.service}{unset} is {span(grace)}, but "
+            f"n8n may take {span(timeout)} and {FORCED_EXIT_DELAY} s more to shut down. Docker "
+            f"kills it first {WHEN}; executions still running fail and are not run again.",
+            _both_timers(worker, facts),
+        )
+
+
+def longest_execution(facts: Facts) -> Findings:
+    if (longest := facts.longest_execution) is None:
+        return
+    for worker in facts.workers:
+        grace, timeout = _grace(worker), worker.shutdown_timeout
+        if grace > longest and timeout >= timeout_needed(longest):
+            continue
+        cut_off = min(grace, timeout) <= longest
+        cost = "Such an execution is lost" if cut_off else "With so little to spare it may be lost"
+        yield Finding(
+            "execution_outlasts_shutdown",
+            Severity.ERROR if cut_off else Severity.WARNING,
+            f"The longest recent execution took {span(longest)}, and {worker.container.service} "
+            f"gets {span(min(grace, timeout))} to finish ({SHUTDOWN_TIMEOUT} {timeout:g} s, "
+            f"stop_grace_period {grace:g} s). {cost} {WHEN}.",
+            _both_timers(worker, facts),
+        )
+
+
+def old_timeout_variable(facts: Facts) -> Findings:
+    for worker in facts.workers:
+        if not worker.env.get(OLD_SHUTDOWN_TIMEOUT):
+            continue
+        service, timeout = worker.container.service, worker.shutdown_timeout
+        meant = worker.number(SHUTDOWN_TIMEOUT, timeout)
+        fix = remove_variable([service], OLD_SHUTDOWN_TIMEOUT)
+        if meant <= timeout:
+            fix += "\n" + set_variable(service, SHUTDOWN_TIMEOUT, int(timeout))
+        yield Finding(
+            "worker_timeout_overrides",
+            Severity.ERROR if meant > timeout else Severity.WARNING,
+            f"{service} sets the deprecated {OLD_SHUTDOWN_TIMEOUT}, which overrides "
+            f"{SHUTDOWN_TIMEOUT}: whatever that says, n8n cuts off executions {span(timeout)} "
+            "after it is told to stop.",
+            fix,
+        )
+
+
+def wrapper_keeps_signals(facts: Facts) -> Findings:
+    for service in sorted(facts.deaf_services):
+        yield Finding(
+            "signal_not_passed",
+            Severity.WARNING,
+            f"In {service}, n8n runs under a shell that does not pass signals on. It gets no "
+            f"warning and is killed with its executions {WHEN}. The scaler's own drains signal "
+            "n8n directly.",
+            f"In the script or command of {service}, start n8n with exec:\n  exec n8n worker",
+        )
