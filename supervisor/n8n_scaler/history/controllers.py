@@ -7,26 +7,33 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from n8n_scaler.config.schema import Settings
+from n8n_scaler.history.loads import Load
+from n8n_scaler.history.sample import DAY
 from n8n_scaler.history.world import Replica, Server, World
 from n8n_scaler.model import (
     Action,
     Blueprint,
+    Bounds,
     Decision,
+    FinishedJob,
     HostReading,
     QueueReading,
+    Reason,
     Snapshot,
     Steering,
     StopCause,
     Worker,
     WorkerState,
 )
+from n8n_scaler.policy.bounds import bounds
 from n8n_scaler.policy.decide import decide
 from n8n_scaler.policy.memory import Memory
 
 BUSY_TICK = 0.25
 IDLE_TICK = 1.0
-# While nothing can change, a look now and then is enough to see a schedule's window open.
-RESTING_TICK = 30.0
+# At rest only a schedule changes anything. It is looked at this often, and at every tick for
+# this long before a job arrives.
+SCHEDULE_TICK = 30.0
 STAGGER_SECONDS = 2.5
 
 
@@ -92,8 +99,9 @@ class ByPolicy:
         self._steering = steering
         self._watch = watch
         self._memory = Memory()
-        self._queued: deque[Replica] = deque()
-        self._recent_boots: list[float] = []
+        # Starts that wait, each with the time of its turn.
+        self._queued: deque[tuple[float, Replica]] = deque()
+        self._next_boot = -math.inf
         self._last_tick = -IDLE_TICK
         self._reported_jobs = 0
         self._cpu_seconds: dict[object, float] = {}
@@ -101,29 +109,48 @@ class ByPolicy:
     def first_workers(self, server: Server) -> int:
         return max(server.compose_workers, self._settings.workers.min or 0)
 
+    def bounds_on(self, server: Server) -> Bounds:
+        """Asked instead of a run."""
+        world = World(Load([], 0), server, self.first_workers(server))
+        return bounds(self._observe(world), self._settings)
+
     def act(self, world: World) -> float:
         snapshot = self._observe(world)
         decision, self._memory = decide(snapshot, self._settings, self._memory)
         self._watch(snapshot, decision)
-        self._queued.extend(map(world.add, decision.add))
+        for concurrency in decision.add:
+            self._enqueue(world, world.add(concurrency))
+        while self._queued and self._queued[0][0] <= world.now:
+            self._take_turn(world, decision, self._queued.popleft()[1])
         if decision.action is Action.SCALE_IN:
             target = next(r for r in world.replicas if str(r.number) == decision.target)
-            if target in self._queued:
-                self._queued.remove(target)
             world.drain(target, fenced=True)
-        if self._queued:
-            self._start_queued(world, decision)
         return self._pause(world, decision)
 
-    def _start_queued(self, world: World, decision: Decision) -> None:
-        if decision.wanted is not None and not decision.add:
-            wanted = max(decision.wanted, decision.bounds.min)
-            while self._queued and len(world.live) > wanted:
-                world.drain(self._queued.pop(), fenced=False)
-        self._recent_boots = [at for at in self._recent_boots if world.now - at < STAGGER_SECONDS]
-        while self._queued and len(self._recent_boots) < max(1, world.server.cores // 2):
-            world.boot(self._queued.popleft())
-            self._recent_boots.append(world.now)
+    def _enqueue(self, world: World, replica: Replica) -> None:
+        server = world.server
+        if replica.number <= server.compose_workers:
+            world.boot(replica)
+            return
+        turn = max(world.now, self._next_boot)
+        self._next_boot = turn + STAGGER_SECONDS / max(1, server.cores // 2)
+        if turn > world.now:
+            self._queued.append((turn, replica))
+        else:
+            world.boot(replica)
+
+    def _take_turn(self, world: World, decision: Decision, replica: Replica) -> None:
+        running = [r for r in world.live if r.created_at is not None]
+        slots = sum(r.concurrency for r in running)
+        short = slots < (decision.wanted or 0) * world.server.concurrency
+        wanted = len(running) < decision.bounds.min or (
+            short and len(running) < decision.bounds.max
+        )
+        if wanted and decision.reason is not Reason.CPU_PEGGED:
+            world.boot(replica)
+        else:
+            world.drain(replica, fenced=False)
+            self._next_boot = min(self._next_boot, world.now)
 
     def _pause(self, world: World, decision: Decision) -> float:
         states = [r.state for r in world.replicas if r.state is not WorkerState.STOPPED]
@@ -132,8 +159,9 @@ class ByPolicy:
         if len(states) > decision.bounds.min:
             return IDLE_TICK
         # Whole ticks are skipped up to the one before the next job, so it is noticed no sooner.
-        skipped = min(RESTING_TICK, world.next_arrival - world.now) // IDLE_TICK
-        return max(1.0, skipped) * IDLE_TICK
+        rest = world.next_arrival - world.now
+        rest = min(SCHEDULE_TICK, rest - SCHEDULE_TICK) if self._settings.schedule else rest
+        return max(IDLE_TICK, min(rest, DAY) // IDLE_TICK * IDLE_TICK)
 
     def _observe(self, world: World) -> Snapshot:
         server, machine, now = world.server, world.machine, world.now
@@ -157,7 +185,11 @@ class ByPolicy:
             for r in world.replicas
         )
         finished = world.finished[self._reported_jobs :]
-        seen = tuple(job for started, job in finished if started <= self._last_tick)
+        seen = tuple(
+            FinishedJob(run.start - run.arrival, run.end - run.start)
+            for run in finished
+            if run.start <= self._last_tick
+        )
         self._cpu_seconds, self._last_tick, self._reported_jobs = used, now, len(world.finished)
         oldest = now - world.waiting[0].arrival if world.waiting else 0.0
         return Snapshot(

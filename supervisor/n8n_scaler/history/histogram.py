@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 # Bucket 0 is everything below this.
 SHORTEST = 0.02
@@ -31,8 +31,3 @@ def quantile(counts: list[int], share: float) -> float:
     rank = share * sum(counts)
     totals = enumerate(itertools.accumulate(counts))
     return next((middle(bucket) for bucket, total in totals if total >= rank), 0.0)
-
-
-def durations(counts: list[int]) -> Iterator[float]:
-    for bucket, number in enumerate(counts):
-        yield from itertools.repeat(middle(bucket), number)

@@ -19,6 +19,11 @@ class Load:
     jobs: list[Job]
     # The window in which workers are counted.
     seconds: float
+    # For a piece of history: the seconds at its beginning that are played but not measured, how
+    # many like it the piece stands for, and the Unix time of its beginning.
+    warm_up: float = 0.0
+    weight: float = 1.0
+    start: float = 0.0
 
 
 def _at_random(random: Random, rate: float, start: float, seconds: float) -> list[float]:

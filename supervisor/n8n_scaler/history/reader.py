@@ -43,7 +43,7 @@ class History:
         try:
             with closing(sqlite3.connect(address, uri=True)) as connection:
                 yield connection if database.version(connection, self.file) else None
-        except (sqlite3.Error, ValueError) as error:
+        except (sqlite3.Error, ValueError, TypeError) as error:
             fix = (
                 "Restart the daemon: it repairs the file, or sets it aside and begins anew."
                 if os.access(self.file, os.R_OK)

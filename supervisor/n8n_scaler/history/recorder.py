@@ -48,7 +48,7 @@ class Recorder:
 
     def tick(self, snapshot: Snapshot, decision: Decision) -> None:
         at = self._clock()
-        self._watch_clock(at - snapshot.now)
+        self._watch_clock(at, snapshot.now)
         self._enqueue(self._sampler.add(at, snapshot, decision))
         self._pass_warnings_on()
 
@@ -71,10 +71,14 @@ class Recorder:
         while self._warnings:
             self._warn(self._warnings.popleft())
 
-    def _watch_clock(self, offset: float) -> None:
+    def _watch_clock(self, at: float, now: float) -> None:
+        offset = at - now
         jump = 0.0 if self._clock_offset is None else offset - self._clock_offset
         self._clock_offset = offset
-        if abs(jump) > CLOCK_JUMP_SECONDS and not self._clock_jumped:
+        if abs(jump) <= CLOCK_JUMP_SECONDS:
+            return
+        self._sampler.clock_jumped(now)
+        if not self._clock_jumped:
             self._clock_jumped = True
             self._warnings.append(
                 f"The system clock jumped {span(abs(jump))} {'ahead' if jump > 0 else 'back'}. "

@@ -1,8 +1,10 @@
 """Adds ticks up into one sample a minute."""
 
+from dataclasses import replace
+
 from n8n_scaler.history import histogram
 from n8n_scaler.history.sample import MINUTE, Sample
-from n8n_scaler.model import Action, Decision, QueueReading, Snapshot, WorkerState
+from n8n_scaler.model import Action, Decision, FinishedJob, QueueReading, Snapshot, WorkerState
 
 # After a longer silence nothing is known about the time between two ticks.
 LONGEST_TICK = 15.0
@@ -16,9 +18,15 @@ class Sampler:
         self._previous: Snapshot | None = None
         # Jobs that left the queue, less those seen to finish. Below zero if a reading lags.
         self._unseen = 0
+        self._jumped_at: float | None = None
+
+    def clock_jumped(self, now: float) -> None:
+        self._jumped_at = now
 
     def add(self, at: float, snapshot: Snapshot, decision: Decision) -> Sample | None:
         """Returns the previous minute if this tick, at Unix time `at`, begins another."""
+        if self._jumped_at is not None:
+            snapshot = _timed_within(snapshot, snapshot.now - self._jumped_at)
         start = int(at // MINUTE) * MINUTE
         ended = self.take() if self._sample and self._sample.start != start else None
         sample = self._sample = self._sample or Sample(start)
@@ -57,6 +65,19 @@ class Sampler:
             # They waited about as long as the job that was next in line.
             _count_jobs(sample, before.oldest_wait_seconds, UNSEEN_RUN_SECONDS, self._unseen)
             self._unseen = 0
+
+
+def _timed_within(snapshot: Snapshot, seconds: float) -> Snapshot:
+    """Jobs are timed by the wall clock, so only their time since it jumped can be trusted."""
+    queue = snapshot.queue
+    return replace(
+        snapshot,
+        queue=queue and replace(queue, oldest_wait_seconds=min(seconds, queue.oldest_wait_seconds)),
+        finished_jobs=tuple(
+            FinishedJob(min(seconds, job.wait_seconds), min(seconds, job.run_seconds))
+            for job in snapshot.finished_jobs
+        ),
+    )
 
 
 def _count_jobs(sample: Sample, wait: float, run: float, number: int) -> None:

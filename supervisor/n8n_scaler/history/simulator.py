@@ -1,21 +1,23 @@
-"""Runs a load under a controller and measures it."""
+"""Runs loads under a controller and measures them."""
 
+import bisect
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from n8n_scaler.history.controllers import Controller
 from n8n_scaler.history.loads import Load
-from n8n_scaler.history.world import Server, World
-from n8n_scaler.model import FinishedJob
+from n8n_scaler.history.world import Run, Server, World
 
-# How long past its window a load may take to finish.
+# How long past its window a controller gets to start the jobs that still wait.
 OVERTIME_SECONDS = 3600.0
 
 
 @dataclass(frozen=True)
 class Outcome:
     jobs: int
-    # Still waiting or running when the overtime ran out. Their time until then is counted.
-    unfinished: int
+    # Still waiting when the overtime ran out. Their wait until then is counted.
+    unstarted: int
     mean_wait_seconds: float
     p95_wait_seconds: float
     worst_wait_seconds: float
@@ -27,24 +29,43 @@ class Outcome:
 
 
 def simulate(load: Load, controller: Controller, server: Server) -> Outcome:
-    world = World(load, server, controller.first_workers(server))
-    due = _run(world, controller, 0.0, load.seconds)
-    worker_seconds = world.worker_seconds
-    while (world.waiting or world.active) and world.now < load.seconds + OVERTIME_SECONDS:
-        due = _run(world, controller, due, world.now + 1)
-    jobs = [job for _, job in world.finished]
-    jobs += [FinishedJob(world.now - job.arrival, 0.0) for job in world.waiting]
-    waits = sorted(job.wait_seconds for job in jobs) or [0.0]
+    return simulate_pieces([load], lambda _: controller, server)
+
+
+def simulate_pieces(
+    loads: Sequence[Load], controller_for: Callable[[Load], Controller], server: Server
+) -> Outcome:
+    """Each load runs by itself and counts by its weight."""
+    waits: list[tuple[float, float]] = []
+    total_seconds = worker_seconds = boots = unstarted = 0.0
+    peak_workers = 0
+    for load in loads:
+        controller = controller_for(load)
+        world = World(load, server, controller.first_workers(server))
+        due = _run(world, controller, 0.0, load.warm_up)
+        seconds_before, boots_before = world.worker_seconds, world.boots
+        due = _run(world, controller, due, load.seconds)
+        worker_seconds += (world.worker_seconds - seconds_before) * load.weight
+        boots += (world.boots - boots_before) * load.weight
+        given_up = _finish(world, controller, due)
+        runs = [run for run in world.finished + given_up if run.arrival >= load.warm_up]
+        waits += [(run.start - run.arrival, load.weight) for run in runs]
+        total_seconds += sum(run.end - run.arrival for run in runs) * load.weight
+        unstarted += len(given_up) * load.weight
+        peak_workers = max(peak_workers, world.peak_workers)
+    waits.sort()
+    ranks = list(itertools.accumulate(weight for _, weight in waits))
+    jobs = ranks[-1] if waits else 0
     return Outcome(
-        jobs=len(load.jobs),
-        unfinished=len(load.jobs) - len(world.finished),
-        mean_wait_seconds=sum(waits) / len(waits),
-        p95_wait_seconds=waits[int(0.95 * len(waits))],
-        worst_wait_seconds=waits[-1],
-        mean_total_seconds=(sum(waits) + sum(job.run_seconds for job in jobs)) / len(waits),
+        jobs=round(jobs),
+        unstarted=round(unstarted),
+        mean_wait_seconds=sum(wait * weight for wait, weight in waits) / (jobs or 1),
+        p95_wait_seconds=waits[bisect.bisect_left(ranks, 0.95 * jobs)][0] if waits else 0.0,
+        worst_wait_seconds=waits[-1][0] if waits else 0.0,
+        mean_total_seconds=total_seconds / (jobs or 1),
         worker_seconds=worker_seconds,
-        peak_workers=world.peak_workers,
-        boots=world.boots,
+        peak_workers=peak_workers,
+        boots=round(boots),
     )
 
 
@@ -54,3 +75,15 @@ def _run(world: World, controller: Controller, due: float, end: float) -> float:
         due += controller.act(world)
     world.machine.run_until(end)
     return due
+
+
+def _finish(world: World, controller: Controller, due: float) -> list[Run]:
+    """Lets the running jobs end. Returns those that never started."""
+    deadline = world.now + OVERTIME_SECONDS
+    while world.waiting and world.now < deadline:
+        due = _run(world, controller, due, world.now + 1)
+    given_up = [Run(job.arrival, world.now, world.now) for job in world.waiting]
+    world.waiting.clear()
+    while world.active:
+        world.machine.run_until(world.now + OVERTIME_SECONDS)
+    return given_up

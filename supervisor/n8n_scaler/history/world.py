@@ -4,10 +4,11 @@ import math
 from collections import deque
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 from n8n_scaler.history.loads import Job, Load
 from n8n_scaler.history.machine import Machine, Process
-from n8n_scaler.model import FinishedJob, WorkerState
+from n8n_scaler.model import WorkerState
 from n8n_scaler.words import GIB, MIB
 
 
@@ -30,6 +31,12 @@ class Server:
     job_cpu_seconds: float = 0.05
     fence_seconds: float = 0.7
     exit_seconds: float = 1.8
+
+
+class Run(NamedTuple):
+    arrival: float
+    start: float
+    end: float
 
 
 @dataclass(eq=False)
@@ -55,8 +62,7 @@ class World:
         self.waiting: deque[Job] = deque()
         self.active = 0
         self.arrivals = 0
-        # In order of finishing, each with the time at which it started.
-        self.finished: list[tuple[float, FinishedJob]] = []
+        self.finished: list[Run] = []
         self.boots = 0
         self.peak_workers = workers
         self._load = load
@@ -168,8 +174,7 @@ class World:
             self.machine.compute(replica.process, cpu_seconds, idle)
 
     def _finish(self, replica: Replica, job: Job, started: float) -> None:
-        wait = max(0.0, started - job.arrival)
-        self.finished.append((started, FinishedJob(wait, self.machine.now - started)))
+        self.finished.append(Run(job.arrival, max(started, job.arrival), self.machine.now))
         self.active -= 1
         replica.jobs -= 1
         if replica.state is WorkerState.DRAINING:

@@ -42,12 +42,13 @@ def append(file: Path, records: Sequence[Sample | Entry], retention: Retention |
                 _roll_up(connection, retention)
                 _prune(connection, retention)
     except sqlite3.DatabaseError as error:
-        # The low byte is the primary code. SQLITE_ERROR is a table or column that is missing.
-        code = error.sqlite_errorcode & 0xFF
+        # The low byte is the primary code. Text that does not decode has none, and SQLITE_ERROR
+        # is a table or column that is missing.
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
             raise DamagedError from error
         raise
-    except ValueError as error:
+    except (ValueError, TypeError) as error:
         raise DamagedError from error
 
 

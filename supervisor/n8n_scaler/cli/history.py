@@ -1,0 +1,74 @@
+"""`history`: lists actions and holds with the readings behind them."""
+
+import json
+import math
+import re
+import sys
+import time
+from dataclasses import asdict
+from datetime import datetime
+
+import typer
+
+from n8n_scaler import words
+from n8n_scaler.cli.options import Options
+from n8n_scaler.errors import UsageError
+from n8n_scaler.history import reader
+from n8n_scaler.history.entry import Entry
+from n8n_scaler.history.period import start_of
+from n8n_scaler.model import Action, Level
+
+COLOURS: dict[str, str] = {Level.ERROR: "red", Level.WARNING: "yellow"}
+INDENT = "\n    "
+# Messages may quote a container's log, which must not steer the terminal.
+CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+def run(options: Options, as_json: bool, since: str | None, limit: int) -> int:
+    if limit < 1:
+        raise UsageError(f"--limit is {limit}; give 1 or more.")
+    start = -math.inf if since is None else start_of(since, time.time())
+    history = reader.find(options.settings().project)
+    entries = history.entries(start, min(limit, sys.maxsize))
+    if as_json:
+        events = [asdict(entry) | {"at": _local(entry).isoformat()} for entry in entries]
+        print(json.dumps({"project": history.project, "events": events}, indent=2))
+    elif entries:
+        typer.echo("\n".join(map(_describe, entries)))
+    else:
+        typer.echo(f"Nothing is recorded for {history.project} in that period.", err=True)
+    return 0
+
+
+def _local(entry: Entry) -> datetime:
+    return datetime.fromtimestamp(round(entry.at)).astimezone()
+
+
+def _describe(entry: Entry) -> str:
+    title = f"{entry.action} ({entry.reason})" if entry.action else entry.kind
+    title = typer.style(title, fg=COLOURS.get(entry.level), bold=entry.action != Action.HOLD)
+    lines = [f"{_local(entry):%Y-%m-%d %H:%M:%S} {title}"]
+    lines += CONTROL.sub(" ", entry.message).splitlines()
+    if entry.readings:
+        lines.append(typer.style(_readings(entry.readings), dim=True))
+    return INDENT.join(lines)
+
+
+def _readings(readings: dict[str, float | None]) -> str:
+    def counts(*names: str) -> list[str]:
+        return [f"{readings[name]:,} {name}" for name in names if readings[name]]
+
+    parts = ["queue unknown"]
+    if readings["waiting"] is not None:
+        oldest = readings["oldest_wait_seconds"]
+        age = f" (oldest {words.span(oldest)})" if oldest else ""
+        parts = [f"{readings['waiting']:,} waiting{age}, {readings['active']:,} active"]
+    workers = ", ".join(counts("ready", "starting", "draining")) or "no worker"
+    parts.append(f"{workers} ({readings['min']} to {readings['max']})")
+    if (cpu := readings["cpu_percent"]) is not None:
+        parts.append(f"CPU {cpu}%")
+    if (memory := readings["memory_available_bytes"]) is not None:
+        parts.append(f"{words.size(memory)} free")
+    if (connections := readings["database_free_connections"]) is not None:
+        parts.append(f"{connections} connections free")
+    return "; ".join(parts)

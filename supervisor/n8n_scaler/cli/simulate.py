@@ -1,0 +1,156 @@
+"""`simulate`: plays a load through the real policy, other settings and fixed counts."""
+
+import json
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+from n8n_scaler import words
+from n8n_scaler.cli.options import Options
+from n8n_scaler.config.load import load as load_settings
+from n8n_scaler.config.schema import Settings
+from n8n_scaler.daemon.calendar import Calendar
+from n8n_scaler.errors import ScalerError, UsageError
+from n8n_scaler.history import loads, reader, replay
+from n8n_scaler.history.controllers import ByPolicy, Controller, fixed
+from n8n_scaler.history.loads import Load
+from n8n_scaler.history.period import start_of
+from n8n_scaler.history.sample import HOUR, MINUTE
+from n8n_scaler.history.simulator import Outcome, simulate_pieces
+from n8n_scaler.history.world import Server
+
+MOST_CORES = 1024
+MOST_FIXED_COUNTS = 12
+# Long enough for a scheduled worker to boot.
+SCHEDULE_LEAD_SECONDS = 30.0
+
+
+def run(
+    options: Options,
+    load: str | None,
+    since: str,
+    compare: list[Path],
+    cores: int | None,
+    as_json: bool,
+) -> int:
+    if cores is not None and not 1 <= cores <= MOST_CORES:
+        raise UsageError(f"--cores is {cores}; give a number from 1 to {MOST_CORES}.")
+    settings = options.settings()
+    candidates = [("current settings", settings)]
+    candidates += [(str(path), load_settings(path)) for path in compare]
+    source, pieces, server = _named(load) if load else _recorded(settings.project, since)
+    server = replace(server, cores=cores or server.cores)
+
+    def play(controller_for: Callable[[Load], Controller], settings: Settings) -> Outcome:
+        return simulate_pieces(pieces, controller_for, _configured(server, settings))
+
+    results = [(name, play(partial(_policy, each), each)) for name, each in candidates]
+    for workers in _fixed_counts(settings, server):
+        results.append((f"fixed {workers}", play(partial(_fixed, workers), settings)))
+    server = _configured(server, settings)
+    played = sum(piece.seconds - piece.warm_up for piece in pieces)
+    period = sum((piece.seconds - piece.warm_up) * piece.weight for piece in pieces)
+    if as_json:
+        document = {
+            "source": source,
+            "cores": server.cores,
+            "concurrency": server.concurrency,
+            "period_seconds": round(period),
+            "played_seconds": round(played),
+            "results": [
+                {"name": name, "worker_hours": outcome.worker_seconds / HOUR, **asdict(outcome)}
+                for name, outcome in results
+            ],
+        }
+        print(json.dumps(document, indent=2))
+        return 0
+    print(
+        f"{source}: {words.count(results[0][1].jobs, 'job')} in {words.span(period)}, "
+        f"{words.count(server.cores, 'core')}, concurrency {server.concurrency}"
+    )
+    if round(played) < round(period):
+        print(f"Estimated from a sample of {words.span(played)} that favours the busy times.")
+    _show(results)
+    return 0
+
+
+def _named(typed: str) -> tuple[str, list[Load], Server]:
+    name = typed.strip().lower().replace("_", "-")
+    if name not in loads.NAMES:
+        raise UsageError(f"There is no load {typed[:100]!r}. Pick one of {', '.join(loads.NAMES)}.")
+    server = Server(cores=psutil.cpu_count() or 1)
+    return name, [replace(loads.named(name), start=time.time())], server
+
+
+def _recorded(project: str | None, since: str) -> tuple[str, list[Load], Server]:
+    now = time.time()
+    start = start_of(since, now)
+    instead = f"Or name a load: {', '.join(loads.NAMES)}."
+    try:
+        history = reader.find(project)
+    except ScalerError as error:
+        raise type(error)(f"{error} {instead}") from None
+    minutes = [s for s in history.samples(start, now) if s.span == MINUTE and s.observed_seconds]
+    if not any(minute.arrivals for minute in minutes):
+        raise ScalerError(
+            f"No job is recorded for {history.project} in that period. "
+            f"Try a longer --since. {instead}"
+        )
+    server = replay.recorded_server(minutes)
+    return history.project, replay.recorded_loads(minutes, server), server
+
+
+def _configured(server: Server, settings: Settings) -> Server:
+    return replace(
+        server,
+        concurrency=settings.workers.concurrency or server.concurrency,
+        worker_budget_bytes=settings.workers.memory or server.worker_budget_bytes,
+    )
+
+
+def _policy(settings: Settings, load: Load) -> Controller:
+    if not settings.schedule:
+        return ByPolicy(settings)
+    calendar = Calendar(settings)
+    return ByPolicy(
+        settings, lambda now: calendar.steering(load.start + now, SCHEDULE_LEAD_SECONDS)
+    )
+
+
+def _fixed(workers: int, load: Load) -> Controller:
+    return fixed(workers)
+
+
+def _fixed_counts(settings: Settings, server: Server) -> list[int]:
+    bounds = ByPolicy(settings).bounds_on(_configured(server, settings))
+    lowest = max(1, bounds.min)
+    step = max(1, math.ceil((bounds.max - lowest) / (MOST_FIXED_COUNTS - 1)))
+    return [*range(lowest, bounds.max, step), bounds.max]
+
+
+def _show(results: list[tuple[str, Outcome]]) -> None:
+    width = max(len(name) for name, _ in results)
+
+    def row(name: str, *cells: str) -> None:
+        widths = (11, 10, 10, 11, 14, 7)
+        print(name.ljust(width) + "".join(map(str.rjust, cells, widths)))
+
+    print()
+    row("", "Mean wait", "p95", "Worst", "To finish", "Worker-hours", "Boots")
+    for name, o in results:
+        times = (
+            o.mean_wait_seconds,
+            o.p95_wait_seconds,
+            o.worst_wait_seconds,
+            o.mean_total_seconds,
+        )
+        row(name, *map(words.span, times), f"{o.worker_seconds / HOUR:,.2f}", f"{o.boots:,}")
+    for name, outcome in results:
+        if outcome.unstarted:
+            jobs = words.count(outcome.unstarted, "job")
+            print(f"{name}: {jobs} still waited an hour after the end, so its waits are too low.")
