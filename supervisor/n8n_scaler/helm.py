@@ -16,8 +16,8 @@ HEADER = """\
 # Values for n8n's official Helm chart, with KEDA, from the Compose project {project}.
 # They hold no secret and no address. In a values file of your own, add:
 #   secretRefs.existingSecret, with the N8N_ENCRYPTION_KEY that you have now
-#   database.host, database.user and database.passwordSecret
-#   redis.host, as a full name that KEDA can resolve from its own namespace
+#   database.host, database.database, database.user and database.passwordSecret
+#   redis.host, as a full name that KEDA can resolve from its own namespace, and redis.port
 {redis_login}\
 # Kubernetes stops a worker without holding the queue, so a job picked up just then can be lost.
 """

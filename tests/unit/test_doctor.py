@@ -78,9 +78,12 @@ CASES = [
      {"env": {"QUEUE_WORKER_LOCK_RENEW_TIME": "45000"}},
      {"env": {"QUEUE_WORKER_LOCK_RENEW_TIME": "30000"}}),
     *(("warning variable_invented", "--concurrency=8",
-       {"worker_env": {name: "8"}}, {"worker_env": {name: "8"}, "concurrency": 8})
+       {"worker_env": {name: "8"}}, {"worker_env": {LIMIT: "8"}})
       for name in ("N8N_WORKER_CONCURRENCY", "QUEUE_WORKER_CONCURRENCY",
                    "N8N_CONCURRENCY_PRODUCTION")),
+    ("info variable_invented", "a concurrency of 8",
+     {"worker_env": {"WORKER_CONCURRENCY": "8"}, "concurrency": 8},
+     {"worker_env": {"N8N_RUNNERS_MAX_CONCURRENCY": "20"}}),
     ("warning variable_invented", "Set QUEUE_BULL_PREFIX",
      {"env": {"QUEUE_BULL_REDIS_PREFIX": "a"}},
      {"env": {"QUEUE_BULL_REDIS_PREFIX": "a", "QUEUE_BULL_PREFIX": "a"}}),

@@ -11,6 +11,7 @@ from n8n_scaler.doctor.finding import (
     setting,
 )
 from n8n_scaler.stack.instance import CONCURRENCY_LIMIT, DEFAULT_CONCURRENCY, Instance
+from n8n_scaler.stack.process import is_wrapped
 from n8n_scaler.words import count, span
 
 LOWEST_STABLE = 5
@@ -25,7 +26,8 @@ def _limit(instance: Instance) -> int | None:
 
 def set_concurrency(worker: Instance, value: object) -> str:
     """The line that decides this worker's concurrency."""
-    if _limit(worker) is not None:
+    # The variable also works where a wrapper script holds the command.
+    if _limit(worker) is not None or is_wrapped(worker.container):
         return set_variable(worker.container.service, CONCURRENCY_LIMIT, value)
     return in_service(worker.container.service, f"command: worker --concurrency={value}")
 

@@ -2,7 +2,7 @@
 
 import re
 
-from n8n_scaler.doctor.concurrency import set_concurrency
+from n8n_scaler.doctor.concurrency import LOWEST_STABLE, set_concurrency
 from n8n_scaler.doctor.facts import Facts
 from n8n_scaler.doctor.finding import Finding, Findings, Severity, listed, remove_variable
 from n8n_scaler.stack.instance import CONCURRENCY_LIMIT, SHUTDOWN_TIMEOUT, Instance
@@ -65,16 +65,17 @@ def invented_concurrency(facts: Facts) -> Findings:
         worker = next((w for w in facts.workers if name in w.env), facts.stack.template)
         meant = int(worker.number(name, 0))
         # The Compose file or a wrapper may pass it on as --concurrency.
-        if meant == worker.concurrency_flag:
-            continue
+        harmless = meant == worker.concurrency_flag
         services = _setting(facts, name)
+        fix = remove_variable(services, name)
+        if meant >= LOWEST_STABLE:
+            fix += f"\n{set_concurrency(worker, meant)}"
         yield Finding(
             "variable_invented",
-            Severity.WARNING,
+            Severity.INFO if harmless else Severity.WARNING,
             f"{name}, set on {listed(services)}, is not an n8n setting and is ignored: "
             f"{worker.container.service} runs at a concurrency of {worker.concurrency}.",
-            remove_variable(services, name)
-            + (f"\n{set_concurrency(worker, meant)}" if meant > 0 else ""),
+            "" if harmless else fix,
         )
 
 
