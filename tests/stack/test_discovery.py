@@ -261,9 +261,7 @@ def test_a_wrong_redis_password_is_named_and_not_shown(project, cli):
     project.up({"redis": redis_server(password="other"), "worker": n8n("worker")})
     project.enqueue(1, password="other")
 
-    status = cli.status()
-    assert status["queue"]["waiting"] is None
-    assert "QUEUE_BULL_REDIS_PASSWORD" in status["decision"]["message"]
+    assert "QUEUE_BULL_REDIS_PASSWORD" in refusal(cli)
     assert "refuses the password" in findings(cli)["redis_unreadable"]["message"]
 
 
