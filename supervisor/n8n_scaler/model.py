@@ -59,6 +59,25 @@ class Reason(StrEnum):
     DOCKER_UNREACHABLE = "docker_unreachable"
     PAUSED = "paused"
 
+    @property
+    def troubling(self) -> bool:
+        """Whether an operator should look into it."""
+        return self in _TROUBLING
+
+
+_TROUBLING = {
+    Reason.CPU_PEGGED,
+    Reason.MEMORY_LOW,
+    Reason.DATABASE_FULL,
+    Reason.WORKERS_STUCK,
+    Reason.WORKER_CRASHED,
+    Reason.CRASH_LOOP,
+    Reason.VERSION_MISMATCH,
+    Reason.QUEUE_UNREADABLE,
+    Reason.HOST_UNREADABLE,
+    Reason.DOCKER_UNREACHABLE,
+}
+
 
 @dataclass(frozen=True, slots=True)
 class QueueReading:
@@ -163,6 +182,8 @@ class Snapshot:
     host: HostReading | None
     workers: tuple[Worker, ...]
     blueprint: Blueprint
+    # Webhook processors, which hold no jobs and have a concurrency of 0.
+    processors: tuple[Worker, ...] = ()
     remote_workers: int = 0
     database_free_connections: int | None = None
     finished_jobs: tuple[FinishedJob, ...] = ()

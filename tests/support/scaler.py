@@ -121,6 +121,9 @@ class Scaler:
     def kill(self):
         return self.daemon.kill()
 
+    def reload(self):
+        self.daemon.popen.send_signal(signal.SIGHUP)
+
     def status(self):
         done = self.run("status", "--json", timeout=60)
         assert done.stdout, f"status exited {done.returncode}: {done.stderr}"

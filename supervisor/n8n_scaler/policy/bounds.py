@@ -2,10 +2,12 @@
 
 from n8n_scaler.config.schema import Settings
 from n8n_scaler.model import Bounds, HostReading, Snapshot, StopCause, Worker, WorkerState
-from n8n_scaler.words import GIB
+from n8n_scaler.words import GIB, MIB
 
 # A worker idles near 300 MiB and can pass this under load.
 DEFAULT_WORKER_MEMORY = GIB
+# It peaks near this just after boot, however light its jobs.
+BOOT_MEMORY = 480 * MIB
 _COMING_BACK = (StopCause.CRASHED, StopCause.OUT_OF_MEMORY, StopCause.RESTARTING)
 
 

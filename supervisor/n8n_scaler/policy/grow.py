@@ -4,11 +4,15 @@ import math
 
 from n8n_scaler import words
 from n8n_scaler.model import Action, Decision, HostReading, Obstacle, Reason, WorkerState
-from n8n_scaler.policy.bounds import database_room, default_max, serialises, spare_memory
+from n8n_scaler.policy.bounds import (
+    BOOT_MEMORY,
+    database_room,
+    default_max,
+    serialises,
+    spare_memory,
+)
 from n8n_scaler.policy.situation import Situation
 
-# What a worker needs to boot. The only worker is started on this, whatever the budget says.
-BOOT_MEMORY = 512 * words.MIB
 # A last worker may be waiting, as it drains, for an error workflow that nobody takes.
 ABANDONED_WAIT = 10.0
 # Wide workers suit work that waits; above this CPU more processes do better.
@@ -52,6 +56,7 @@ def _room(now: Situation, host: HostReading) -> tuple[int, Obstacle]:
     blueprint, reserve = now.snapshot.blueprint, now.settings.limits.memory_reserve
     spare = spare_memory(now.snapshot, host, now.settings)
     by_memory = max(0, spare // max(1, blueprint.memory_bytes))
+    # With no worker nothing runs at all, so the first needs only room to boot.
     if not now.live and host.memory_available_bytes >= min(BOOT_MEMORY, blueprint.memory_bytes):
         by_memory = max(1, by_memory)
     by_database = database_room(now.snapshot)

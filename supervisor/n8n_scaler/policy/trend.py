@@ -46,7 +46,7 @@ class Trend:
             cpu = host.cpu_percent - host.boot_cpu_percent
         seconds = min(now - self.samples[-1].at, CPU_WINDOW) if self.samples else 0.1
         kept = (sample for sample in self.samples if sample.at > now - CPU_WINDOW)
-        last = queue and (queue.arrivals, queue.demand)
+        last = (queue.arrivals, queue.demand) if queue else None
         return Trend((*kept, Sample(now, seconds, cpu, arrived, left)), last)
 
     def cpu_percent(self) -> float | None:

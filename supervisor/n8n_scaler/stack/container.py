@@ -57,6 +57,10 @@ class Container:
         return int(number) if number.isdecimal() else 1
 
     @property
+    def made_by_us(self) -> bool:
+        return marks.KIND in self.labels
+
+    @property
     def temporary(self) -> bool:
         """Added by us, as opposed to made by Compose or standing in its place."""
         return self.labels.get(marks.KIND) in (Kind.EXTRA, Kind.SIDECAR)

@@ -91,3 +91,11 @@ def read_file(engine: Engine, container_id: str, path: str) -> str | None:
     with tarfile.open(fileobj=io.BytesIO(content)) as archive:
         file = archive.extractfile(archive.getmembers()[0])
         return file.read().decode(errors="replace") if file else None
+
+
+def read_log(engine: Engine, container_id: str, lines: int, since: float | None = None) -> str:
+    """The end of a container's log, which may hold secrets. Empty if its driver keeps none."""
+    try:
+        return engine.logs(container_id, tail=lines, since=since).decode(errors="replace")
+    except APIError:
+        return ""

@@ -123,10 +123,14 @@ class Instance:
 
 
 def version_of(container: Container) -> str | None:
+    return version_in(container.image, container.labels)
+
+
+def version_in(image: str, labels: Mapping[str, str]) -> str | None:
     """n8n's version, where the image is n8n's or built on it."""
-    labels, pattern = container.labels, r"(\d+\.\d+\.\d+)"
+    pattern = r"(\d+\.\d+\.\d+)"
     if labels.get("org.opencontainers.image.title", "").lower() in ("n8n", "runners"):
         found = re.match(pattern, labels.get("org.opencontainers.image.version", ""))
     else:
-        found = re.search(rf"n8nio/(?:n8n|runners):{pattern}", container.image)
+        found = re.search(rf"n8nio/(?:n8n|runners):{pattern}", image)
     return found[1] if found else None

@@ -80,6 +80,11 @@ def _own_entrypoint(container: Container) -> bool:
     return script in container.command and (mounted or "n8nio/n8n" not in container.image)
 
 
+def is_wrapped(container: Container) -> bool:
+    """Whether something runs n8n that might outlive it."""
+    return _plain_arguments(container.command) is None
+
+
 def _plain_arguments(command: list[str]) -> list[str] | None:
     """n8n's arguments, where nothing but an init or the official entrypoint comes before it."""
     if command[:1] and command[0].endswith("docker-init"):

@@ -38,6 +38,18 @@ class Stack:
     def instance(self, container_id: str) -> Instance | None:
         return next((i for i in self.instances if i.container.id == container_id), None)
 
+    def container(self, container_id: str) -> Container | None:
+        return next((c for c in self.containers if c.id == container_id), None)
+
+    def model_for(self, instance: Instance) -> Instance:
+        """Whose definition it should have: its own, or for an extra the stack's current one."""
+        if not instance.container.temporary:
+            return instance
+        if instance.role is Role.WORKER:
+            return self.template
+        own = (i for i in self.webhooks if not i.container.temporary)
+        return max(own, key=lambda i: i.container.created_at, default=instance)
+
     def own_sidecars(self, worker: Container) -> list[Container]:
         return [s.container for s in self.sidecars if s.worker_ids == {worker.id}]
 

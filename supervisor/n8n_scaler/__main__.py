@@ -1,0 +1,3 @@
+from n8n_scaler.cli.app import main
+
+main()

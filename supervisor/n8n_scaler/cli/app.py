@@ -1,0 +1,276 @@
+"""The commands and their options. Each imports its own work, so that none pays for another."""
+
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+
+from n8n_scaler.cli.options import Options
+from n8n_scaler.config import values
+from n8n_scaler.config.schema import MOST_WORKERS
+from n8n_scaler.errors import ScalerError, UsageError
+
+T = TypeVar("T")
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Force = Annotated[
+    bool,
+    typer.Option("--force", help="Kill a worker after its stop_grace_period, losing its jobs."),
+]
+Since = Annotated[str, typer.Option(metavar="WHEN", help="How far back to look, such as 24h.")]
+
+
+def _group(help: str) -> typer.Typer:
+    return typer.Typer(
+        help=help,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+
+
+app = _group("Scales n8n queue-mode workers under Docker Compose without losing an execution.")
+export = _group("Print settings for another platform.")
+app.add_typer(export, name="export")
+
+
+def _parsed(option: str, parse: Callable[[object], T], text: str | None) -> T | None:
+    try:
+        return None if text is None else parse(text)
+    except ValueError as error:
+        raise UsageError(f"{option}: {error}.") from None
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"n8n-scaler {version('n8n-scaler')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    context: typer.Context,
+    config: Annotated[
+        Path | None, typer.Option(envvar="N8N_SCALER_CONFIG", help="A TOML file; none is needed.")
+    ] = None,
+    project: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The Compose project, if there are several.")
+    ] = None,
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print it.")
+    ] = False,
+) -> None:
+    context.obj = Options(config, _parsed("--project", values.project, project))
+
+
+@app.command()
+def run(
+    context: typer.Context,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Decide, but touch nothing.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for Docker and the stack.")] = False,
+) -> None:
+    """Run the daemon in the foreground."""
+    from n8n_scaler.daemon.service import Service
+
+    Service(context.obj.settings, dry_run, wait).run()
+
+
+@app.command()
+def status(
+    context: typer.Context,
+    as_json: AsJson = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date.")] = False,
+) -> None:
+    """Show the queue, the host, the workers and the current decision."""
+    from n8n_scaler.cli import status
+
+    raise typer.Exit(status.run(context.obj, as_json, watch))
+
+
+@app.command()
+def restart(context: typer.Context, force: Force = False) -> None:
+    """Replace each worker with a fresh copy, draining."""
+    from n8n_scaler.cli import rollout
+
+    raise typer.Exit(rollout.restart(context.obj, force))
+
+
+@app.command()
+def deploy(
+    context: typer.Context,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Restart the main unasked.")] = False,
+    force: Force = False,
+) -> None:
+    """Roll out the Compose file's changes, draining."""
+    from n8n_scaler.cli import deploy
+
+    raise typer.Exit(deploy.run(context.obj, yes, force))
+
+
+@app.command()
+def doctor(context: typer.Context, as_json: AsJson = False) -> None:
+    """Check the stack for what will hurt it."""
+    from n8n_scaler.cli import doctor
+
+    raise typer.Exit(doctor.run(context.obj, as_json))
+
+
+@app.command()
+def init(
+    context: typer.Context,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite the file.")] = False,
+    stdout: Annotated[bool, typer.Option("--stdout", help="Print it instead.")] = False,
+) -> None:
+    """Write a short config from what is discovered."""
+    from n8n_scaler.cli import init
+
+    raise typer.Exit(init.run(context.obj, force, stdout))
+
+
+@app.command()
+def install(context: typer.Context) -> None:
+    """Run the daemon as a systemd service."""
+    from n8n_scaler.cli import install
+
+    raise typer.Exit(install.install(context.obj))
+
+
+@app.command()
+def uninstall(context: typer.Context) -> None:
+    """Remove the service, and drain the workers that it added."""
+    from n8n_scaler.cli import install
+
+    raise typer.Exit(install.uninstall(context.obj))
+
+
+def _order(options: Options, command: str, **arguments: object) -> None:
+    from n8n_scaler.daemon import client
+
+    answer = client.ask(client.find(options.settings().project), command, 10, **arguments)
+    print(answer["message"], file=sys.stderr)
+
+
+@app.command()
+def pause(context: typer.Context) -> None:
+    """Stop scaling; watching goes on."""
+    _order(context.obj, "pause")
+
+
+@app.command()
+def resume(context: typer.Context) -> None:
+    """Follow the load again, after pause or scale."""
+    _order(context.obj, "resume")
+
+
+@app.command()
+def scale(
+    context: typer.Context,
+    count: Annotated[int, typer.Argument(metavar="N", min=0, max=MOST_WORKERS)],
+    duration: Annotated[
+        str | None, typer.Option("--for", metavar="DURATION", help="Such as 2h.")
+    ] = None,
+) -> None:
+    """Keep exactly N workers, for a time or until resume."""
+    seconds = _parsed("--for", values.positive_duration, duration)
+    _order(context.obj, "scale", count=count, seconds=seconds)
+
+
+@app.command()
+def history(
+    context: typer.Context,
+    as_json: AsJson = False,
+    since: Annotated[str | None, typer.Option(metavar="WHEN", help="Such as 24h.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=100_000, help="Entries at most.")] = 50,
+) -> None:
+    """List actions and holds, with the readings behind them."""
+    from n8n_scaler.cli import history
+
+    raise typer.Exit(history.run(context.obj, as_json, since, limit))
+
+
+@app.command()
+def report(
+    context: typer.Context,
+    as_json: AsJson = False,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page.")] = None,
+    since: Since = "7d",
+) -> None:
+    """Say what the recorded load calls for."""
+    from n8n_scaler.cli import report
+
+    raise typer.Exit(report.run(context.obj, as_json, html, since))
+
+
+@app.command()
+def simulate(
+    context: typer.Context,
+    load: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A named load instead of the history.")
+    ] = None,
+    since: Since = "7d",
+    compare: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Another config; may be repeated.")
+    ] = None,
+    cores: Annotated[int | None, typer.Option(min=1, max=256, help="Of the server.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Replay a load through the policy, to compare settings."""
+    from n8n_scaler.cli import simulate
+
+    raise typer.Exit(simulate.run(context.obj, load, since, compare or [], cores, as_json))
+
+
+@export.command()
+def helm(context: typer.Context) -> None:
+    """Values for n8n's Helm chart with KEDA."""
+    from n8n_scaler.cli import export
+
+    raise typer.Exit(export.helm(context.obj))
+
+
+@app.command()
+def test_alert(context: typer.Context) -> None:
+    """Send a message to each alert URL."""
+    from n8n_scaler.cli import alert
+
+    raise typer.Exit(alert.test(context.obj))
+
+
+@app.command(hidden=True)
+def release(context: typer.Context) -> None:
+    """Free a hold that a dead daemon left on the queue."""
+    from n8n_scaler.cli import aftercare
+
+    aftercare.release(context.obj)
+
+
+@app.command(hidden=True)
+def retire(context: typer.Context) -> None:
+    """Drain every extra."""
+    from n8n_scaler.cli import aftercare
+
+    raise typer.Exit(aftercare.retire(context.obj))
+
+
+def main() -> None:
+    try:
+        app(prog_name="n8n-scaler")
+    except ScalerError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_status)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except Exception as error:
+        from n8n_scaler.stack.engine import ENGINE_ERRORS, explain
+
+        if not isinstance(error, ENGINE_ERRORS):
+            raise
+        local = isinstance(error, OSError) and error.strerror and error.filename
+        print(error if local else f"{explain(error)}.", file=sys.stderr)
+        sys.exit(1)

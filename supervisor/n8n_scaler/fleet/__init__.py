@@ -1,0 +1,1 @@
+"""Changing containers. Everything here is slow, and runs on threads beside the tick."""

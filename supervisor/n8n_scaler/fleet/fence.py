@@ -1,0 +1,140 @@
+"""Signals a worker while the queue is held.
+
+n8n waits only for the jobs that it has registered, some database calls after taking them, so
+a job taken around the signal is lost even on a clean exit.
+
+    hold the queue -> pickups settle -> mark, signal -> its connection closes -> release
+"""
+
+import math
+import time
+import uuid
+from contextlib import suppress
+
+from n8n_scaler.errors import ScalerError
+from n8n_scaler.fleet import signal
+from n8n_scaler.fleet.guardian import guarded
+from n8n_scaler.fleet.site import Site
+from n8n_scaler.probes.database import DatabaseAway, DatabaseUnknown
+from n8n_scaler.probes.queue import Job, Queue, QueueError
+from n8n_scaler.probes.recovery import seconds_clear
+from n8n_scaler.stack.container import Container
+from n8n_scaler.stack.engine import ENGINE_ERRORS
+from n8n_scaler.stack.marks import Intent
+
+LONGEST_HOLD, SHORTEST_HOLD = 10.0, 5.0
+LONGEST_SETTLING = 3.0
+# How old a job must be to count as registered: with the database to confirm it, and without.
+SETTLED_AGE, SETTLED_AGE_UNCONFIRMED = 0.5, 2.0
+# For the few calls between the database's record of a start and the job's registration.
+REGISTRATION = 0.15
+# For the worker to act on the signal, where Redis hides its clients.
+UNSEEN_REACTION = 1.5
+POLL = 0.02
+
+
+class NotNow(ScalerError):
+    """The worker has not been signalled, and nothing has changed."""
+
+
+class HoldsJobs(NotNow):
+    pass
+
+
+def signal_fenced(site: Site, worker: Container, intent: Intent, must_be_idle: bool) -> list[Job]:
+    """Returns the jobs that the worker may be finishing."""
+    queue, token = site.observer.queue, f"{site.owner}{uuid.uuid4().hex}"
+    try:
+        with site.fence_lock:
+            site.sleep(0)
+            _hold_length(site, queue)
+            with guarded(queue, token, LONGEST_HOLD):
+                if not queue.hold(token, _hold_length(site, queue)):
+                    raise NotNow("the queue is paused, or held by another scaler")
+                jobs = _settle(site, queue, worker, must_be_idle)
+                watched = _connections_of(queue, worker)
+                _mark_and_signal(site, queue, token, worker, intent)
+                with suppress(QueueError):
+                    _await_deafness(queue, token, watched)
+                return jobs
+    except QueueError as error:
+        raise NotNow(str(error).rstrip(".")) from None
+
+
+def _hold_length(site: Site, queue: Queue) -> float:
+    connections = queue.connections() if site.stack.mains else None
+    clear = (seconds_clear(main, connections, time.time()) for main in site.stack.mains)
+    # The guardian needs a moment after the flag has run out.
+    seconds = min(LONGEST_HOLD, min(clear, default=math.inf) - 1)
+    if seconds < SHORTEST_HOLD:
+        raise NotNow("the main's queue recovery may be about to run, and would discard held jobs")
+    return seconds
+
+
+def _settle(site: Site, queue: Queue, worker: Container, must_be_idle: bool) -> list[Job]:
+    began = time.monotonic()
+    needed_age, confirm = SETTLED_AGE, True
+    while time.monotonic() - began < LONGEST_SETTLING:
+        jobs = site.observer.owners.may_hold(worker, queue.read(time.time()).jobs)
+        if not jobs:
+            return jobs
+        youngest = min(time.time() - (job.started_at or time.time()) for job in jobs)
+        if not must_be_idle and max(youngest, time.monotonic() - began) >= needed_age:
+            if not confirm:
+                return jobs
+            try:
+                if site.observer.database.has_begun(queue.execution_ids(jobs)):
+                    time.sleep(REGISTRATION)
+                    return jobs
+            except DatabaseAway:
+                raise NotNow(
+                    "Postgres does not answer, so jobs may be stuck at their start"
+                ) from None
+            except DatabaseUnknown:
+                needed_age, confirm = SETTLED_AGE_UNCONFIRMED, False
+        time.sleep(POLL)
+    if must_be_idle:
+        raise HoldsJobs("it holds jobs")
+    raise NotNow("jobs that it has just taken are slow to start")
+
+
+def _connections_of(queue: Queue, worker: Container) -> set[int] | None:
+    """By id, since Bull reconnects at once under the same name. Behind NAT, everyone's."""
+    connections = queue.connections()
+    if connections is None:
+        return None
+    takers = [connection for connection in connections if connection.takes_jobs]
+    own = {c.id for c in takers if c.address in worker.addresses}
+    direct = queue.endpoint.container is not None and worker.addresses
+    return own if own or direct else {connection.id for connection in takers}
+
+
+def _mark_and_signal(
+    site: Site, queue: Queue, token: str, worker: Container, intent: Intent
+) -> None:
+    try:
+        site.mark(worker, intent)
+        if queue.hold_left(token) < signal.DELIVERY_SECONDS + 2:
+            raise signal.NotSent("Docker was too slow")
+        signal.send(site.engine, worker)
+    except (signal.NotSent, QueueError) as error:
+        with suppress(*ENGINE_ERRORS):
+            current = site.inspect(worker.id)
+            if (
+                current
+                and current.status == "running"
+                and not signal.never_sent(site.engine, worker)
+            ):
+                return
+        site.unmark(worker.id)
+        raise NotNow(str(error).rstrip(".")) from None
+
+
+def _await_deafness(queue: Queue, token: str, watched: set[int] | None) -> None:
+    if watched is None:
+        time.sleep(UNSEEN_REACTION)
+        return
+    while watched and queue.hold_left(token) > 0.2:
+        if watched - {connection.id for connection in queue.connections() or ()}:
+            return
+        time.sleep(POLL)

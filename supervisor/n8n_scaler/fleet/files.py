@@ -1,0 +1,85 @@
+"""Files that a worker has and its image lacks, carried over to a copy before it starts."""
+
+import tarfile
+import tempfile
+from pathlib import PurePosixPath
+
+from docker.errors import NotFound
+
+from n8n_scaler.fleet.definition import anonymous_volumes
+from n8n_scaler.stack.container import Container
+from n8n_scaler.stack.engine import Engine
+from n8n_scaler.stack.instance import Instance
+
+# n8n sleeps 10 s at boot if it finds this marker, which a running sibling keeps in a shared
+# folder, and which each booting sibling writes again. Any clean exit removes it just the same.
+_SWEEP_CRASH_MARKER = """
+i=0
+while [ $i -lt 300 ]; do [ ! -e "$0" ] || rm -f "$0"; sleep 0.05 || exit; i=$((i + 1)); done
+"""
+
+
+def sweep_crash_marker(engine: Engine, container_id: str, folder: str) -> None:
+    command = ["sh", "-c", _SWEEP_CRASH_MARKER, f"{folder}/crash.journal"]
+    engine.exec_start(engine.exec_create(container_id, command)["Id"], detach=True)
+
+
+def added_by_compose(container: Container) -> list[str]:
+    """Where Compose may have written secrets and configs that are not files on the host."""
+    named = [value for name, value in container.env.items() if name.endswith("_FILE")]
+    wrapped = container.command[0] != "tini"
+    return [path for path in (*named, *(container.command if wrapped else ())) if path[:1] == "/"]
+
+
+def of_n8n(instance: Instance) -> list[str]:
+    """Community and custom nodes, and the encryption key where no variable gives it."""
+    own = [f"{instance.folder}/{name}" for name in ("nodes", "custom")]
+    if not instance.text("N8N_ENCRYPTION_KEY"):
+        own.append(f"{instance.folder}/config")
+    return own + added_by_compose(instance.container)
+
+
+def carry(engine: Engine, source: Container, target: Container, paths: list[str]) -> None:
+    private = anonymous_volumes(source).items() - anonymous_volumes(target).items()
+    mounted = {mount["Destination"] for mount in target.raw["Mounts"]} - dict(private).keys()
+    mounted |= (target.raw["HostConfig"].get("Tmpfs") or {}).keys()
+    wanted = [PurePosixPath(path) for path in dict.fromkeys(paths)]
+    wanted = [path for path in wanted if not any(map(path.is_relative_to, mounted))]
+    if not wanted:
+        return
+    # What is unchanged since the image must come from the copy's own image, which may be newer.
+    changed = {change["Path"] for change in engine.diff(source.id) or []}
+    for path in wanted:
+        volume = next((v for v in dict(private) if path.is_relative_to(v)), None)
+        if volume or str(path) in changed:
+            _carry_one(engine, source, target, path, PurePosixPath(volume or "/"))
+
+
+def _carry_one(
+    engine: Engine, source: Container, target: Container, path: PurePosixPath, root: PurePosixPath
+) -> None:
+    try:
+        chunks, _ = engine.get_archive(source.id, str(path))
+    except NotFound:
+        return
+    with tempfile.TemporaryFile() as taken, tempfile.TemporaryFile() as given:
+        taken.writelines(chunks)
+        taken.seek(0)
+        with tarfile.open(fileobj=taken) as old, tarfile.open(fileobj=given, mode="w") as new:
+            parent = path.parent.relative_to(root)
+            if parent.name == ".n8n":
+                # Left to Docker, a missing parent would belong to root, and n8n writes there.
+                folder, first = tarfile.TarInfo(str(parent)), old.getmembers()[0]
+                folder.type, folder.mode = tarfile.DIRTYPE, 0o755
+                folder.uid, folder.gid = first.uid, first.gid
+                if first.uid:
+                    new.addfile(folder)
+            for member in old:
+                content = old.extractfile(member) if member.isreg() else None
+                member.name = str(parent / member.name)
+                member.pax_headers = {}
+                if member.islnk():
+                    member.linkname = str(parent / member.linkname)
+                new.addfile(member, content)
+        given.seek(0)
+        engine.put_archive(target.id, str(root), given)

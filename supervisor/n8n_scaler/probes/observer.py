@@ -1,0 +1,234 @@
+"""Puts all the readings together as a snapshot."""
+
+import math
+import time
+
+from n8n_scaler.config.schema import Settings
+from n8n_scaler.model import Blueprint, Obstacle, Reason, Snapshot, StopCause, Worker, WorkerState
+from n8n_scaler.policy.bounds import BOOT_MEMORY, DEFAULT_WORKER_MEMORY
+from n8n_scaler.probes.database import Database
+from n8n_scaler.probes.errand import Errand
+from n8n_scaler.probes.host import HostProbe
+from n8n_scaler.probes.owners import Owners
+from n8n_scaler.probes.queue import Fault, Job, Queue, QueueError, QueueState
+from n8n_scaler.probes.readiness import Readiness
+from n8n_scaler.probes.usage import Usage, UsageMeter
+from n8n_scaler.probes.workload import Workload
+from n8n_scaler.stack.container import Container
+from n8n_scaler.stack.instance import Instance
+from n8n_scaler.stack.marks import Intent
+from n8n_scaler.stack.topology import Stack
+from n8n_scaler.stack.watch import Watcher
+from n8n_scaler.words import MIB
+
+SIDECAR_MEMORY = 256 * MIB
+# Seconds between the readings that change slowly: while jobs run, and while none does.
+BUSY_PACE, IDLE_PACE = 1.0, 10.0
+DATABASE_PACE, DATABASE_STALE = 5.0, 30.0
+_CLEAN_EXITS = (0, 130, 143)
+
+
+class Observer:
+    def __init__(
+        self, watcher: Watcher, settings: Settings, host: HostProbe, in_background: bool = True
+    ) -> None:
+        self.watcher, self.settings = watcher, settings
+        self.engine = watcher.reader.engine
+        self.queue = Queue(watcher.view.stack.redis)
+        self.state: QueueState | None = None
+        self.readiness, self.owners, self.workload = Readiness(), Owners(), Workload()
+        self._host = host
+        self._in_background = in_background
+        self._owner_logs, self._ready_logs, self._connection_count = (
+            Errand(in_background) for _ in range(3)
+        )
+        self._log_pace = BUSY_PACE
+        self._meters: dict[tuple[str, float], UsageMeter] = {}
+        self._usage: dict[str, Usage | None] = {}
+        self._surveyed: tuple[Stack | None, float] = (None, -math.inf)
+        self._free_connections: tuple[int | None, float] = (None, -math.inf)
+
+    def connect(self, strict: bool = False) -> None:
+        """With `strict` a refusal is an error, since waiting will not cure a wrong password."""
+        try:
+            self.queue.connect()
+        except QueueError as error:
+            if strict and error.fault is Fault.REFUSED:
+                raise
+
+    @property
+    def database(self) -> Database:
+        return Database(self.engine, self.watcher.view.stack.database)
+
+    def count_connections(self) -> None:
+        self._free_connections = (self.database.free_connections(), time.monotonic())
+
+    def free_connections(self, max_age: float = DATABASE_STALE) -> int | None:
+        free, at = self._free_connections
+        return free if time.monotonic() - at <= max_age else None
+
+    def observe(self) -> Snapshot:
+        view, now, clock = self.watcher.view, time.time(), time.monotonic()
+        stack, blind = view.stack, view.problem
+        if stack.redis != self.queue.endpoint:
+            self.queue = Queue(stack.redis)
+        running = [w.container for w in stack.workers if w.container.running]
+        booting = [worker for worker in running if worker not in self.readiness]
+        self.owners.follow(running, now)
+        try:
+            self.state = state = self.queue.read(now)
+            pace = 0.0 if booting else BUSY_PACE if state.reading.demand else IDLE_PACE
+            if stack is not self._surveyed[0] or clock - self._surveyed[1] >= pace:
+                self._survey(stack, running, now)
+            finished = self.workload.follow_jobs(state.jobs, now, clock)
+        except QueueError as error:
+            self.state, finished = None, ()
+            self.workload.forget_jobs()
+            blind = blind or Obstacle(Reason.QUEUE_UNREADABLE, str(error))
+        counts = self._count_jobs(running, self.state.jobs, now) if self.state else {}
+        if self.state and self.state.reading.waiting and self._in_background:
+            self._connection_count.run(self.count_connections, DATABASE_PACE)
+        workers = tuple(
+            self._worker(stack, instance, counts.get(instance.container.id), now)
+            for instance in stack.workers
+            if _in_play(stack, instance.container)
+        )
+        self.workload.follow_workers(workers, now)
+        boot_cores = sum(self._cores(stack, worker) or 0.0 for worker in booting)
+        return Snapshot(
+            now=clock,
+            queue=self.state.reading if self.state else None,
+            host=self._host.read(boot_cores),
+            workers=workers,
+            blueprint=self._blueprint(stack),
+            remote_workers=self.readiness.remote_workers,
+            database_free_connections=self.free_connections(),
+            finished_jobs=finished,
+            blind=blind,
+            no_starts=self._no_starts(stack, workers),
+        )
+
+    def _survey(self, stack: Stack, running: list[Container], now: float) -> None:
+        measured = [*running, *(s.container for s in stack.sidecars if s.container.running)]
+        self._meters = {c.life: self._meters.get(c.life) or UsageMeter(c) for c in measured}
+        self._usage = {c.id: self._meters[c.life].read() for c in measured}
+        connections = self.queue.connections()
+        self.readiness.update(running, connections, stack.redis.container is not None, now)
+        if connections is None and (booting := [w for w in running if w not in self.readiness]):
+            self._ready_logs.run(lambda: self.readiness.read_logs(self.engine, booting), 0.5)
+        self._surveyed = (stack, time.monotonic())
+
+    def _count_jobs(
+        self, running: list[Container], jobs: tuple[Job, ...], now: float
+    ) -> dict[str, int | None]:
+        takers = [worker for worker in running if worker in self.readiness]
+        all_here = not self.readiness.remote_workers
+        if self.owners.strays(jobs) and self.owners.unknown(takers):
+            if all_here and len(takers) == len(running):
+                self.owners.deduce(takers, jobs, now)
+            if not all_here or len(self.owners.unknown(takers)) > 1:
+                self._owner_logs.run(lambda: self._read_logs(takers, jobs), self._log_pace)
+        return self.owners.count(takers, jobs, all_here)
+
+    def _read_logs(self, workers: list[Container], jobs: tuple[Job, ...]) -> None:
+        self.owners.read_logs(self.engine, workers, jobs)
+        # Quiet logs will never tell, so ask ever less often.
+        in_vain = self.owners.unknown(workers) == workers
+        self._log_pace = min(30.0, 1.5 * self._log_pace) if in_vain else BUSY_PACE
+
+    def _unit(self, stack: Stack, worker: Container) -> list[tuple[Container, Usage]]:
+        members = (worker, *stack.own_sidecars(worker))
+        return [(c, usage) for c in members if c.running and (usage := self._usage.get(c.id))]
+
+    def _cores(self, stack: Stack, worker: Container) -> float | None:
+        cores = [usage.cores for _, usage in self._unit(stack, worker) if usage.cores is not None]
+        return sum(cores) if cores else None
+
+    def _worker(self, stack: Stack, instance: Instance, jobs: int | None, now: float) -> Worker:
+        container = instance.container
+        unit, cores = self._unit(stack, container), self._cores(stack, container)
+        age = max(0.0, now - container.started_at) if container.running else 0.0
+        intent = container.mark.intent if container.mark else None
+        if not container.running:
+            state = WorkerState.STOPPED
+        elif intent not in (None, Intent.PARKED) or self.watcher.asked_to_stop(container):
+            state = WorkerState.DRAINING
+        elif container in self.readiness or age > self.settings.workers.boot_timeout + 30:
+            # One that never connected is then judged like any worker that takes no jobs.
+            state = WorkerState.READY
+        else:
+            state = WorkerState.STARTING
+        shares = [u.memory_bytes / c.memory_limit for c, u in unit if c.memory_limit]
+        cause = None if container.running else self.stop_cause(stack, container)
+        return Worker(
+            id=container.id,
+            name=container.name,
+            state=state,
+            concurrency=self._concurrency(instance),
+            extra=container.temporary,
+            active_jobs=0
+            if self.state and jobs is None and container not in self.readiness
+            else jobs,
+            memory_bytes=sum(usage.memory_bytes for _, usage in unit) if unit else None,
+            memory_limit_used=max(shares, default=None),
+            cpu_percent=None if cores is None else 100 * cores,
+            age_seconds=age,
+            stop_cause=cause,
+            stale=container.temporary and stack.is_stale(instance),
+            returning=intent is Intent.REPLACING and cause is not StopCause.ON_PURPOSE,
+        )
+
+    def stop_cause(self, stack: Stack, container: Container) -> StopCause:
+        if container.status == "restarting":
+            return StopCause.RESTARTING
+        mains_down = stack.mains and not any(main.container.running for main in stack.mains)
+        if mains_down or self.watcher.asked_to_stop(container) or container.status == "created":
+            return StopCause.ON_PURPOSE
+        if container.mark:
+            return StopCause.PARKED
+        if container.raw["State"]["OOMKilled"]:
+            return StopCause.OUT_OF_MEMORY
+        return StopCause.ON_PURPOSE if container.exit_code in _CLEAN_EXITS else StopCause.CRASHED
+
+    def _concurrency(self, instance: Instance) -> int:
+        widened = instance.concurrency != instance.as_written.concurrency
+        return (not widened and self.settings.workers.concurrency) or instance.concurrency
+
+    def _blueprint(self, stack: Stack) -> Blueprint:
+        worker = stack.template.container
+        budgets = [(worker, DEFAULT_WORKER_MEMORY)]
+        budgets += [(sidecar, SIDECAR_MEMORY) for sidecar in stack.sidecar_models(worker)]
+        memory = sum(min(budget, container.memory_limit or budget) for container, budget in budgets)
+        if seen := self.workload.memory.value:
+            memory = int(max(seen, min(memory, BOOT_MEMORY)))
+        return Blueprint(
+            concurrency=self._concurrency(stack.template.as_written),
+            memory_bytes=self.settings.workers.memory or memory,
+            database_connections=stack.template.pool_size,
+            boot_seconds=self.workload.boot_seconds,
+        )
+
+    def _no_starts(self, stack: Stack, workers: tuple[Worker, ...]) -> Obstacle | None:
+        if self.watcher.changing():
+            return Obstacle(
+                Reason.STACK_CHANGING, "someone is stopping or recreating the stack's containers."
+            )
+        if all(w.stop_cause is StopCause.ON_PURPOSE for w in workers if not w.extra):
+            return Obstacle(
+                Reason.STACK_STOPPED,
+                "the stack's own workers have been stopped. Scaling resumes when they are back.",
+            )
+        if main := stack.main_differing_from(stack.template):
+            return Obstacle(
+                Reason.VERSION_MISMATCH,
+                f"the main runs n8n {main.version} and the workers {stack.template.version}, so "
+                "none is copied. Give them the same image and run `n8n-scaler deploy`.",
+            )
+        return None
+
+
+def _in_play(stack: Stack, container: Container) -> bool:
+    """Not a copy that has yet to start, nor a worker whose successor has."""
+    successor = stack.successor(container)
+    unborn = container.status == "created" and container.made_by_us
+    return not unborn and not (successor and successor.status != "created")

@@ -1,0 +1,82 @@
+"""Which worker holds which job.
+
+Every lock of one worker process has the same token. Its log ties the token to the container;
+where the log is quiet, a token is known only when no other worker can have taken the job.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from n8n_scaler.probes.queue import Job
+from n8n_scaler.stack.container import Container
+from n8n_scaler.stack.engine import Engine, read_log
+
+# A job taken longer ago may belong to a worker that has died since.
+FRESH = 2.0
+_STARTED = re.compile(r"Worker started execution \d+ \(job (\w+)\)")
+
+
+class Owners:
+    def __init__(self) -> None:
+        self._tokens: dict[tuple[str, float], str] = {}
+        self._lives: set[tuple[str, float]] = set()
+        self._last_departure = 0.0
+
+    def follow(self, running: Sequence[Container], now: float) -> None:
+        lives = {container.life for container in running}
+        if self._lives - lives:
+            self._last_departure = now
+            self._tokens = {life: t for life, t in self._tokens.copy().items() if life in lives}
+        self._lives = lives
+
+    def strays(self, jobs: Sequence[Job], dead: Container | None = None) -> list[Job]:
+        """The jobs of no known living worker."""
+        tokens = self._tokens.copy()
+        known = {token for life, token in tokens.items() if not dead or life != dead.life}
+        return [job for job in jobs if job.token not in known]
+
+    def unknown(self, workers: Sequence[Container]) -> list[Container]:
+        return [worker for worker in workers if worker.life not in self._tokens]
+
+    def deduce(self, takers: Sequence[Container], jobs: Sequence[Job], now: float) -> None:
+        """`takers` must be every worker on the queue that can have taken a job."""
+        since = max(now - FRESH, self._last_departure)
+        tokens = {j.token for j in self.strays(jobs) if j.token and (j.started_at or 0) > since}
+        candidates = self.unknown(takers)
+        if len(tokens) == len(candidates) == 1:
+            self._tokens[candidates[0].life] = tokens.pop()
+
+    def read_logs(self, engine: Engine, workers: Sequence[Container], jobs: Sequence[Job]) -> None:
+        for worker in self.unknown(workers):
+            strays = {j.id: j for j in self.strays(jobs) if j.token and j.started_at}
+            if not strays:
+                return
+            # Job ids start again when Redis does, so older lines prove nothing.
+            since = max(worker.started_at, min(job.started_at or 0 for job in strays.values()) - 1)
+            logged = _STARTED.findall(read_log(engine, worker.id, 500, since))
+            if token := next((strays[id_].token for id_ in logged if id_ in strays), None):
+                self._tokens[worker.life] = token
+
+    def may_hold(self, worker: Container, jobs: Sequence[Job]) -> list[Job]:
+        """Every job that is not certainly another's."""
+        if token := self._tokens.get(worker.life):
+            return [job for job in jobs if job.token in (token, None)]
+        return [
+            j for j in self.strays(jobs) if (j.started_at or worker.started_at) >= worker.started_at
+        ]
+
+    def count(
+        self, takers: Sequence[Container], jobs: Sequence[Job], all_here: bool
+    ) -> dict[str, int | None]:
+        """Jobs by container id."""
+        held, tokens = Counter(job.token for job in jobs), self._tokens.copy()
+        alone = all_here and len(self.unknown(takers)) == 1
+        counts: dict[str, int | None] = {}
+        for worker in takers:
+            if worker.life in tokens:
+                counts[worker.id] = held[tokens[worker.life]]
+            else:
+                possible = sum(job.token is not None for job in self.may_hold(worker, jobs))
+                counts[worker.id] = possible if alone or not possible else None
+        return counts

@@ -1,0 +1,151 @@
+"""The main job: out on a backlog, in when it has gone, and nothing lost."""
+
+import json
+import time
+from datetime import datetime
+
+import pytest
+
+from tests.support.containers import environment_of, logs_of
+from tests.support.faults import busy_cores
+from tests.support.waiting import assert_stays, wait_until
+
+# The tests' own load can peg two cores, and CPU has tests of its own.
+EAGER = "[limits]\ncpu_percent = 100\n[scale_in]\nafter = 2\n"
+
+
+def started_at(container):
+    return datetime.fromisoformat(container.attrs["State"]["StartedAt"]).timestamp()
+
+
+def test_a_burst_is_met_and_the_workers_return_to_the_minimum(stack, scaler, record_property):
+    stack.start()
+    original = stack.container("worker")
+    scaler.start("[scale_in]\nafter = 2")
+    assert f"Found the project {stack.name}" in scaler.log
+
+    stack.burst(100, 4)
+    extra = wait_until(lambda: stack.workers()[1:], what="an extra")[0]
+    wait_until(lambda: len(stack.ready_workers()) > 1, what="the extra to take jobs")
+    assert "Last session crashed" not in logs_of(extra)
+    assert environment_of(extra)["N8N_GRACEFUL_SHUTDOWN_TIMEOUT"] == "86400"
+    status = scaler.status()
+    assert status["daemon"]["running"]
+    assert status["workers"][0]["memory_bytes"] > 100 * 2**20
+
+    stack.assert_nothing_lost()
+    assert stack.wait_workers(1) == [original]
+    (eleventh,) = stack.sql(
+        'SELECT extract(epoch FROM "createdAt") AS at FROM execution_entity'
+        " ORDER BY id OFFSET 10 LIMIT 1"
+    )
+    record_property("seconds_to_first_extra", started_at(extra) - float(eleventh["at"]))
+    assert "[backlog]" in scaler.log
+
+
+def test_scale_in_waits_for_jobs_that_outlast_the_default_timers(stack, scaler):
+    stack.start(concurrency=2)
+    scaler.start(EAGER + "[workers]\nmax = 2")
+    scaler.run("scale", "2")
+    stack.wait_workers(2)
+    stack.burst(4, 45)
+    stack.executions.wait_running(4)
+
+    scaler.run("scale", "1")
+    scaler.wait_for_log("which has 2 jobs to finish")
+    draining = scaler.wait_for_status(lambda s: s["workers"][1]["state"] == "draining")
+    assert [worker["active_jobs"] for worker in draining["workers"]] == [2, 2]
+
+    stack.assert_nothing_lost()
+    stack.wait_workers(1)
+    assert "still draining after its grace period" in scaler.log
+
+
+def test_dry_run_and_status_touch_nothing_and_one_daemon_excludes_another(
+    stack, scaler, make_scaler
+):
+    stack.start(concurrency=2)
+    stack.burst(12, 2)
+    alone = scaler.status()
+    assert alone["daemon"]["running"] is False
+    assert alone["queue"]["waiting"] > 0
+    assert alone["workers"][0]["active_jobs"] == 2
+    assert "daemon not running" in scaler.run("status").stdout
+
+    scaler.start(EAGER, "--dry-run", wait=False)
+    scaler.wait_for_log(r"\(dry run\) Adding")
+    scaler.wait_for_log("its own event log")
+    assert_stays(lambda: len(stack.workers(stopped=True)) == 1, 1.5)
+    assert scaler.stop() == 0
+
+    first = scaler.start(EAGER + "[workers]\nmax = 1")
+    second = make_scaler(stack.name).run("run", check=False)
+    assert second.returncode == 1
+    assert f"pid {first.pid}" in second.stderr
+    assert scaler.stop() == 0
+    stack.assert_nothing_lost()
+
+
+def test_no_worker_is_added_until_memory_has_room(stack, scaler):
+    stack.start(concurrency=2)
+    scaler.start('[limits]\ncpu_percent = 100\nmemory_reserve = "64t"')
+    stack.burst(8, 3)
+    scaler.wait_for_reason("memory_low")
+    assert_stays(lambda: len(stack.workers(stopped=True)) == 1, 1.5)
+
+    scaler.configure("[limits]\ncpu_percent = 100\nmemory_reserv = 1")
+    scaler.reload()
+    scaler.wait_for_log("old settings stay.*\n.*did you mean limits.memory_reserve")
+    assert scaler.status()["decision"]["reason"] == "memory_low"
+
+    scaler.configure(EAGER + "[workers]\nmax = 2")
+    scaler.reload()
+    wait_until(lambda: len(stack.workers()) == 2, what="a second worker")
+    stack.assert_nothing_lost()
+
+
+@pytest.mark.lab
+def test_no_worker_is_added_until_the_cpu_frees(stack, scaler):
+    stack.start(concurrency=2)
+    with busy_cores():
+        scaler.start("[workers]\nmax = 2")
+        time.sleep(1)
+        stack.burst(12, 3)
+        status = scaler.wait_for_reason("cpu_pegged")
+        assert "needs more cores" in status["decision"]["message"]
+        assert_stays(lambda: len(stack.workers(stopped=True)) == 1, 3)
+    wait_until(lambda: len(stack.workers()) == 2, what="a second worker")
+    stack.assert_nothing_lost()
+
+
+def test_a_worker_that_fails_to_boot_is_removed_and_retried_ever_later(stack, scaler):
+    once = 'mkdir ~/.n8n/booted || { echo "no luck with $DB_POSTGRESDB_PASSWORD"; exit 3; }'
+    command = f"{once}; exec n8n worker".replace("$", "$$")
+    stack.start(worker={"entrypoint": ["sh", "-c"], "command": [command]})
+    scaler.start("[workers]\nmin = 2")
+
+    scaler.wait_for_log(r"exited while booting[\s\S]*no luck with \*\*\*")
+    scaler.wait_for_status(lambda status: "2 failures" in status["decision"]["message"])
+    assert scaler.status()["decision"]["reason"] == "crash_loop"
+    assert_stays(lambda: len(stack.workers(stopped=True)) == 1, 4)
+
+
+def test_the_last_worker_is_parked_and_the_first_job_wakes_it(stack, scaler):
+    stack.start(runner=True)
+    name = stack.container("worker").name
+    scaler.start(EAGER + "[workers]\nmin = 0")
+    scaler.wait_for_status(lambda status: status["workers"][0]["stop_cause"] == "parked")
+    wait_until(lambda: not stack.containers("runner"), what="the runner to stop")
+    wait_until(lambda: "parked" in stack.workers(stopped=True)[0].name, what="the mark")
+
+    scaler.kill()
+    scaler.start(EAGER + "[workers]\nmin = 0\nmax = 1")
+    scaler.run("pause")
+    stack.burst(1, 0, "code")
+    scaler.kill()
+    scaler.start()
+    assert json.loads(scaler.run("status", "--json").stdout)["decision"]["reason"] == "paused"
+    scaler.run("resume")
+
+    wait_until(lambda: [worker.name for worker in stack.ready_workers()] == [name], what="it")
+    stack.assert_nothing_lost()
