@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 WHEELHOUSE := .venv/wheelhouse/filled
 
-.PHONY: test test-unit test-long lint demo
+.PHONY: test test-unit test-long lint demo bench
 
 test: $(INSTALLED) $(WHEELHOUSE)
 	tests/with-engine $(BIN)/pytest -m "not long" $(ARGS)
@@ -21,6 +21,9 @@ lint: $(INSTALLED)
 
 demo: $(INSTALLED)
 	tests/with-engine $(BIN)/python -m tests.demo
+
+bench: $(INSTALLED)
+	tests/with-engine $(BIN)/python -m tests.bench $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -8,7 +8,6 @@ import yaml
 from n8n_scaler.doctor.capacity import capacity
 from n8n_scaler.doctor.facts import Facts
 from n8n_scaler.doctor.shutdown import GRACE_MARGIN, advisable_timeout
-from n8n_scaler.stack.endpoints import string
 
 # The chart's preStop hook sleeps this long, out of the pod's grace period.
 PRE_STOP_SLEEP = 10
@@ -73,7 +72,7 @@ def _logins(facts: Facts) -> dict[str, tuple[str, str]]:
         "usernameFromEnv": ("redis.username", "QUEUE_BULL_REDIS_USERNAME"),
         "passwordFromEnv": ("redis.passwordSecret", "QUEUE_BULL_REDIS_PASSWORD"),
     }
-    return {name: pair for name, pair in possible.items() if string(facts.stack.template, pair[1])}
+    return {name: pair for name, pair in possible.items() if facts.stack.template.text(pair[1])}
 
 
 def _trigger(facts: Facts, list_name: str, concurrency: int) -> dict[str, Any]:

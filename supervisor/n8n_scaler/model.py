@@ -32,6 +32,7 @@ class Reason(StrEnum):
 
     BACKLOG = "backlog"
     NEARLY_FULL = "nearly_full"
+    PROCESSORS_BUSY = "processors_busy"
     BELOW_MIN = "below_min"
     ABOVE_MAX = "above_max"
     SURPLUS = "surplus"
@@ -185,6 +186,8 @@ class Snapshot:
     # Webhook processors, which hold no jobs and have a concurrency of 0.
     processors: tuple[Worker, ...] = ()
     remote_workers: int = 0
+    # What other servers' daemons say that they have, beyond that many usual workers' slots.
+    remote_slots_more: int = 0
     database_free_connections: int | None = None
     finished_jobs: tuple[FinishedJob, ...] = ()
     steering: Steering = Steering()

@@ -17,6 +17,7 @@ from tests.support.lock_workflow import LockWorkflow
 from tests.support.project import Project
 from tests.support.reference import ReferenceStack
 from tests.support.waiting import wait_until
+from tests.support.watching import EAGER
 
 SERVICES = {"nginx", "main", "webhook", "worker", "runner", "postgres", "redis"}
 ADD_ONLY = ("up", "--detach", "--no-deps", "--no-recreate")
@@ -148,6 +149,36 @@ def test_queue_metrics_are_on_but_not_public(reference):
     assert "n8n_scaling_mode_queue_jobs_waiting" in inside
     for path in ("/metrics", "/metrics/", "/METRICS"):
         assert reference.request("GET", path).status_code == 404
+
+
+def test_doctor_finds_nothing_wrong(reference, make_scaler):
+    report = make_scaler(reference.name, reference.secrets).run("doctor", "--json", check=True)
+
+    assert {finding["severity"] for finding in json.loads(report.stdout)["findings"]} == {"info"}
+
+
+def test_processors_scale_out_restart_and_scale_in_with_no_failed_request(reference, make_scaler):
+    scaler = make_scaler(reference.name, reference.secrets)
+    config = EAGER + "[workers]\nmax = 1\n[webhooks]\nmax = 2\ncpu_percent = {}"
+    originals = reference.containers("webhook", "worker")
+
+    def states():
+        return [processor["state"] for processor in scaler.status()["webhook_processors"]]
+
+    mix = [("plain", 0)] * 7 + [("code", 0), ("respond", 1)]
+    with reference.load.steady(8, mix, at_most_seconds=240):
+        scaler.start(config.format(2))
+        wait_until(lambda: states() == ["ready", "ready"], 60, interval=1, explain=states)
+        assert "[processors_busy]" in scaler.log
+        extra = reference.containers("webhook")[1]
+        wait_until(lambda: addresses(extra)[0] in upstreams(reference, "/webhook/plain"))
+        scaler.run("restart", check=True)
+        scaler.configure(config.format(100))
+        scaler.reload()
+        wait_until(lambda: states() == ["ready"], 60, interval=1, explain=states)
+
+    reference.executions.assert_nothing_lost()
+    assert not {extra, *originals} & set(reference.containers())
 
 
 def test_no_request_fails_or_repeats_while_the_pool_changes(reference):

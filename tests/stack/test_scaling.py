@@ -9,9 +9,7 @@ import pytest
 from tests.support.containers import environment_of, logs_of
 from tests.support.faults import busy_cores
 from tests.support.waiting import assert_stays, wait_until
-
-# The tests' own load can peg two cores, and CPU has tests of its own.
-EAGER = "[limits]\ncpu_percent = 100\n[scale_in]\nafter = 2\n"
+from tests.support.watching import EAGER
 
 
 def started_at(container):

@@ -4,6 +4,9 @@ import os
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
+
+from n8n_scaler.stack.process import FIND_N8N
 
 SPIN = "import time\nend = time.monotonic() + 120\nwhile time.monotonic() < end: pass"
 
@@ -26,3 +29,17 @@ def frozen(container):
         yield
     finally:
         container.unpause()
+
+
+def doomed_executable(folder):
+    """A stand-in for the `n8n-scaler` command; see doomed.py."""
+    script = folder / "doomed"
+    doomed = Path(__file__).with_name("doomed.py")
+    script.write_text(f'#!/bin/sh\nexec "{sys.executable}" -P "{doomed}" "$@"\n')
+    script.chmod(0o755)
+    return script
+
+
+def signal_n8n(container, name):
+    """From inside, so that Docker sees no stop."""
+    container.exec_run(["sh", "-c", f'{FIND_N8N}\nkill -{name} "$pid"'])

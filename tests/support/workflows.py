@@ -9,7 +9,7 @@ import json
 
 from tests.support import sink
 
-KINDS = ("plain", "sleep", "code", "respond")
+KINDS = ("plain", "sleep", "code", "respond", "compute")
 REPORTING_KINDS = ("sleep", "code", "respond")
 
 _QUERY = "$('Hook').first().json.query"
@@ -22,7 +22,11 @@ def all_workflows():
     answer = node(
         "Answer", "set", 3.4, mode="raw", jsonOutput=f'={{ "id": "{{{{ {_QUERY}.id }}}}" }}'
     )
+    # About s seconds of one core.
+    loop = "let x = 0; for (let i = 0; i < steps; i++) x += Math.sqrt(i);"
+    compute = f"const steps = {_QUERY}.s * 2e8; {loop} return [{{ json: {{ x }} }}];"
     return [
+        chain("compute", hook("compute"), node("Compute", "code", 2, jsCode=compute)),
         chain("plain", hook("plain"), wait),
         chain("sleep", hook("sleep"), report, wait),
         chain("code", hook("code"), report, wait, code),

@@ -11,6 +11,7 @@ import typer
 from n8n_scaler.cli.options import Options
 from n8n_scaler.config import values
 from n8n_scaler.config.schema import MOST_WORKERS
+from n8n_scaler.daemon import client
 from n8n_scaler.errors import ScalerError, UsageError
 
 T = TypeVar("T")
@@ -150,9 +151,8 @@ def uninstall(context: typer.Context) -> None:
 
 
 def _order(options: Options, command: str, **arguments: object) -> None:
-    from n8n_scaler.daemon import client
-
-    answer = client.ask(client.find(options.settings().project), command, 10, **arguments)
+    name = client.find(options.settings_beside_daemon().project)
+    answer = client.ask(name, command, 10, **arguments)
     print(answer["message"], file=sys.stderr)
 
 

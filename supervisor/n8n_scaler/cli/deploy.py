@@ -18,6 +18,7 @@ from n8n_scaler.fleet.compose import ComposeFiles
 from n8n_scaler.fleet.files import sweep_crash_marker
 from n8n_scaler.fleet.launch import last_words
 from n8n_scaler.fleet.plan import Change
+from n8n_scaler.fleet.rollout import in_order
 from n8n_scaler.probes.serving import is_serving
 from n8n_scaler.stack.discovery import ProjectReader, find_project
 from n8n_scaler.stack.engine import connect
@@ -65,8 +66,6 @@ def run(options: Options, yes: bool, force: bool) -> int:
 
 
 def _targets(stack: Stack, changes: dict[str, Change]) -> list[Instance]:
-    """Processors, then workers; of each, those that Compose made before the extras."""
-
     def changed(instance: Instance) -> bool:
         own = stack.model_for(instance).container
         unit = (own, *stack.sidecar_models(own))
@@ -75,11 +74,7 @@ def _targets(stack: Stack, changes: dict[str, Change]) -> list[Instance]:
             c.id in changes or (c.temporary and c.service in services) for c in unit[1:]
         )
 
-    pools = (
-        sorted(pool, key=lambda i: i.container.temporary)
-        for pool in (stack.webhooks, stack.workers)
-    )
-    return [instance for pool in pools for instance in pool if changed(instance)]
+    return list(filter(changed, in_order(stack.webhooks, stack.workers)))
 
 
 def _show(stack: Stack, changes: dict[str, Change], mains: list[Instance]) -> None:

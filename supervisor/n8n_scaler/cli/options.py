@@ -1,10 +1,14 @@
 """The options that come before any command."""
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from n8n_scaler.config.load import load
 from n8n_scaler.config.schema import Settings
+from n8n_scaler.daemon import client
+from n8n_scaler.daemon.client import NotRunning
+from n8n_scaler.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -14,3 +18,15 @@ class Options:
 
     def settings(self) -> Settings:
         return load(self.config, self.project)
+
+    def settings_beside_daemon(self) -> Settings:
+        """A running daemon keeps its old settings, so a broken file need not hide it."""
+        try:
+            return self.settings()
+        except UsageError as error:
+            try:
+                client.find(self.project)
+            except NotRunning:
+                raise error from None
+            print(error, file=sys.stderr)
+            return Settings(project=self.project)

@@ -23,11 +23,10 @@ from n8n_scaler.history.period import start_of
 from n8n_scaler.history.sample import HOUR, MINUTE
 from n8n_scaler.history.simulator import Outcome, simulate_pieces
 from n8n_scaler.history.world import Server
+from n8n_scaler.policy.boots import schedule_lead
 
 MOST_CORES = 1024
 MOST_FIXED_COUNTS = 12
-# Long enough for a scheduled worker to boot.
-SCHEDULE_LEAD_SECONDS = 30.0
 
 
 def run(
@@ -118,7 +117,8 @@ def _policy(settings: Settings, load: Load) -> Controller:
         return ByPolicy(settings)
     calendar = Calendar(settings)
     return ByPolicy(
-        settings, lambda now: calendar.steering(load.start + now, SCHEDULE_LEAD_SECONDS)
+        settings,
+        lambda now: calendar.steering(load.start + now, schedule_lead(Server.boot_seconds)),
     )
 
 

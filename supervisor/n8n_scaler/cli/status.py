@@ -10,7 +10,7 @@ from n8n_scaler.daemon.client import Message, NotRunning, Unresponsive
 
 
 def run(options: Options, as_json: bool, watch: bool) -> int:
-    settings = options.settings()
+    settings = options.settings_beside_daemon()
     if watch:
         from n8n_scaler.cli import watch as live
 

@@ -28,6 +28,7 @@ class Parsed:
 Duration = Annotated[float, Parsed(values.duration)]
 Period = Annotated[float, Parsed(values.positive_duration)]
 Size = Annotated[int, Parsed(values.size)]
+PositiveSize = Annotated[int, Parsed(values.positive_size)]
 Percent = Annotated[float, Parsed(values.percent)]
 Count = Annotated[int, Parsed(values.whole(0, MOST_WORKERS))]
 PositiveCount = Annotated[int, Parsed(values.whole(1, MOST_WORKERS))]
@@ -56,7 +57,17 @@ class Workers(Section):
     stuck_after: Period = 30.0
     services: Names = ()
     concurrency: Concurrency | None = None
-    memory: Size | None = None
+    memory: PositiveSize | None = None
+
+    def __post_init__(self) -> None:
+        _require_order(self.min, self.max)
+
+
+@dataclass(frozen=True)
+class Webhooks(Section):
+    min: PositiveCount | None = None
+    max: PositiveCount | None = None
+    cpu_percent: Percent = 60.0
 
     def __post_init__(self) -> None:
         _require_order(self.min, self.max)
@@ -87,7 +98,7 @@ class Drain(Section):
 
 @dataclass(frozen=True)
 class Recycle(Section):
-    memory: Size | None = None
+    memory: PositiveSize | None = None
     age: Period | None = None
     cron: Cron | None = None
     timezone: TimeZone | None = None
@@ -136,6 +147,7 @@ class Log(Section):
 class Settings(Section):
     project: Annotated[str, Parsed(values.project)] | None = None
     workers: Workers = Workers()
+    webhooks: Webhooks = Webhooks()
     scale_out: ScaleOut = ScaleOut()
     scale_in: ScaleIn = ScaleIn()
     limits: Limits = Limits()

@@ -69,6 +69,12 @@ def size(value: object) -> int:
     return int(amount)
 
 
+def positive_size(value: object) -> int:
+    if not (amount := size(value)):
+        raise ValueError('must be above zero, like "1g"; leave it out for the default')
+    return amount
+
+
 def percent(value: object) -> float:
     try:
         number = float(_text(value).removesuffix("%"))

@@ -5,6 +5,7 @@ import hashlib
 import json
 import socket
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -55,12 +56,14 @@ class ControlSocket:
         self._socket.close()
 
     def _accept(self, handle: Callable[[Message], Message]) -> None:
-        with suppress(OSError):
-            while self._slots.acquire():
+        while self._socket.fileno() >= 0:
+            try:
                 connection, _ = self._socket.accept()
-                threading.Thread(
-                    target=self._answer, args=(connection, handle), daemon=True
-                ).start()
+            except OSError:
+                time.sleep(0.1)
+                continue
+            self._slots.acquire()
+            threading.Thread(target=self._answer, args=(connection, handle), daemon=True).start()
 
     def _answer(self, connection: socket.socket, handle: Callable[[Message], Message]) -> None:
         try:
@@ -68,7 +71,12 @@ class ControlSocket:
                 connection.settimeout(2)
                 _, uid, gid = client.peer(connection)
                 trusted = client.may_use_docker(uid, gid, _docker_group())
-                line = stream.readline(LARGEST_REQUEST if trusted else LARGEST_OPEN_REQUEST)
+                # One read for a stranger, who could otherwise keep a slot by writing slowly.
+                line = (
+                    stream.readline(LARGEST_REQUEST)
+                    if trusted
+                    else stream.read1(LARGEST_OPEN_REQUEST)
+                )
                 connection.sendall(json.dumps(_respond(line, trusted, handle)).encode() + b"\n")
         finally:
             self._slots.release()

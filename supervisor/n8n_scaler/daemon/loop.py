@@ -16,23 +16,23 @@ from n8n_scaler.daemon.announcer import Announcer
 from n8n_scaler.daemon.calendar import Calendar
 from n8n_scaler.daemon.client import Message
 from n8n_scaler.daemon.listener import Listener
+from n8n_scaler.daemon.peers import Peers
 from n8n_scaler.daemon.rollouts import Rollouts
 from n8n_scaler.daemon.state import State
 from n8n_scaler.errors import ScalerError
 from n8n_scaler.fleet.manager import Fleet
 from n8n_scaler.fleet.site import Site
 from n8n_scaler.model import Decision, Event, EventKind, Level, Snapshot
+from n8n_scaler.policy.boots import BUSY_TICK, IDLE_TICK, schedule_lead
 from n8n_scaler.policy.decide import decide
 from n8n_scaler.policy.memory import Memory
+from n8n_scaler.policy.processors import ProcessorMemory, decide_processors
 from n8n_scaler.probes.errand import Errand
 from n8n_scaler.probes.observer import Observer
 
-BUSY_TICK, IDLE_TICK = 0.25, 0.75
 # Ticks stay quick for this long after the last job.
 AFTERGLOW = 10.0
 SAVE_EVERY = 60.0
-# On top of the boot itself, so that a window's workers are ready when it opens.
-SCHEDULE_LEAD = 15.0
 
 
 class Mode(Enum):
@@ -55,6 +55,8 @@ class Daemon:
         self.latest: tuple[Snapshot, Decision] | None = None
         self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self.fleet = Fleet(Site(observer, self.emit, hold_owner(socket_name)))
+        observer.owner = self.fleet.site.owner
+        self._peers, self._processor_memory = Peers(observer, observer.owner), ProcessorMemory()
         self._rollouts = Rollouts(self.fleet)
         self.state = State(paths.state_root() / self.project, observer.workload, self.warn)
         self._calendar = Calendar(observer.settings)
@@ -83,7 +85,7 @@ class Daemon:
     def tick(self) -> None:
         observer, now = self.observer, time.time()
         snapshot = observer.observe()
-        lead = SCHEDULE_LEAD + 2 * snapshot.blueprint.boot_seconds
+        lead = schedule_lead(snapshot.blueprint.boot_seconds)
         steering = self.state.steer(self._calendar.steering(now, lead), now)
         snapshot = self.fleet.annotate(replace(snapshot, steering=steering))
         decision, self._memory = decide(snapshot, observer.settings, self._memory)
@@ -91,10 +93,13 @@ class Daemon:
             found = status.findings(observer.watcher.view.stack, snapshot, decision.bounds)
             self._tell(Event(EventKind.NOTICE, found))
         self.latest = (snapshot, decision)
-        if event := self._announcer.event(snapshot, decision):
-            self._tell(event)
+        if self.mode is not Mode.SCALE or self._peers.agree(snapshot, decision):
+            if event := self._announcer.event(snapshot, decision):
+                self._tell(event)
+            if self.mode is Mode.SCALE:
+                self.fleet.act(decision, snapshot)
         if self.mode is Mode.SCALE:
-            self.fleet.act(decision, snapshot)
+            self._scale_processors(snapshot)
             self._saving.run(self.state.save, SAVE_EVERY)
         if self.mode is not Mode.DRY_RUN:
             self.fleet.keep_up(snapshot)
@@ -103,6 +108,16 @@ class Daemon:
         if decision.wanted or self.fleet.busy:
             self._last_work = snapshot.now
         self._ticks += 1
+
+    def _scale_processors(self, snapshot: Snapshot) -> None:
+        decision, self._processor_memory = decide_processors(
+            snapshot, self.observer.settings, self._processor_memory, self._memory.cpu_pegged
+        )
+        if decision:
+            self._tell(
+                Event(EventKind.DECISION, decision.message, decision=decision, snapshot=snapshot)
+            )
+            self.fleet.act_on_processors(decision)
 
     def rest(self) -> None:
         """Passes events on until the next tick is due."""
@@ -164,7 +179,8 @@ class Daemon:
             state.paused, state.pin = False, None
             message = "Scaling follows the load again."
         else:
-            count, seconds = values.whole(0, MOST_WORKERS)(request["count"]), request["seconds"]
+            count = values.whole(0, MOST_WORKERS)(request["count"])
+            seconds = None if request["seconds"] is None else values.duration(request["seconds"])
             state.paused, state.pin = False, (count, seconds and time.time() + seconds)
             until = f"for {words.span(seconds)}" if seconds else "until `n8n-scaler resume`"
             message = f"Keeping {words.count(count, 'worker')} {until}."

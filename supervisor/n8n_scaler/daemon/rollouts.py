@@ -11,7 +11,7 @@ from n8n_scaler.errors import ScalerError
 from n8n_scaler.fleet.definition import Design
 from n8n_scaler.fleet.drain import Terms
 from n8n_scaler.fleet.manager import Fleet
-from n8n_scaler.fleet.rollout import Rollout
+from n8n_scaler.fleet.rollout import Rollout, in_order
 from n8n_scaler.fleet.site import Cancelled, Claim
 from n8n_scaler.model import Event, EventKind, Level
 from n8n_scaler.stack.container import Container
@@ -31,7 +31,7 @@ class Rollouts:
         self._outcome: Message | None = {}
 
     def start(self, request: Message) -> Message:
-        """Replaces the `targets`, or else every running worker."""
+        """Replaces the `targets`, or else all running workers and the processors that we scale."""
         site = self._fleet.site
         with self._lock:
             if self._outcome is None:
@@ -40,9 +40,10 @@ class Rollouts:
                 )
             if blind := site.snapshot and site.snapshot.blind:
                 raise ScalerError(blind.message)
-            running = [w.container for w in site.stack.workers if w.container.running]
-            # Extras come last, so that the cover can stay as the first one's successor.
-            everyone = [c.id for c in sorted(running, key=lambda container: container.temporary)]
+            wish, stack = site.settings.webhooks, site.stack
+            processors = stack.webhooks if wish.min or wish.max else ()
+            ordered = in_order(processors, stack.workers)
+            everyone = [i.container.id for i in ordered if i.container.running]
             targets = request.get("targets", everyone)
             if not targets:
                 raise ScalerError("No worker is running, so there is none to restart.")

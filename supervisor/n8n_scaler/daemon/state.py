@@ -28,9 +28,8 @@ class State:
         self._load()
 
     def steer(self, calendar: Steering, now: float) -> Steering:
-        if self.pin and self.pin[1] is not None and now >= self.pin[1]:
-            self.pin = None
-        if pin := self.pin:
+        pin = self.pin
+        if pin and (pin[1] is None or now < pin[1]):
             more = "" if pin[1] is None else f" (for {words.span(round(pin[1] - now))} more)"
             calendar = replace(calendar, min=pin[0], max=pin[0], source=f"`scale {pin[0]}`{more}")
         return replace(calendar, paused=True) if self.paused else calendar
@@ -70,7 +69,10 @@ class State:
             ]
             count, until = stored["pin"] or (None, None)
             if count is not None:
-                self.pin = (min(int(_number(count)), MOST_WORKERS), until and _number(until))
+                self.pin = (
+                    min(int(_number(count)), MOST_WORKERS),
+                    None if until is None else _number(until),
+                )
         except (FileNotFoundError, NotADirectoryError):
             return
         except (OSError, ValueError, KeyError, TypeError, RecursionError):

@@ -15,7 +15,7 @@ from n8n_scaler.doctor.finding import (
 )
 from n8n_scaler.doctor.variables import is_before
 from n8n_scaler.stack.container import Container
-from n8n_scaler.stack.endpoints import queue_identity, string
+from n8n_scaler.stack.endpoints import queue_identity
 from n8n_scaler.stack.instance import Instance
 from n8n_scaler.stack.process import Role
 
@@ -201,7 +201,7 @@ def database(facts: Facts) -> Findings:
     for instance in _others(facts, reference):
         found: Differences = {}
         for name, default in DATABASE_DEFAULTS.items():
-            pair = string(instance, name, default), string(reference, name, default)
+            pair = instance.text(name, default), reference.text(name, default)
             if pair[0] != pair[1]:
                 found[name] = pair
         if "DB_TYPE" in found and found["DB_TYPE"][1] == "sqlite":

@@ -20,7 +20,7 @@ from n8n_scaler.probes.host import HostProbe
 from n8n_scaler.probes.queue import Queue, QueueError
 from n8n_scaler.probes.usage import UsageMeter
 from n8n_scaler.stack.container import Container
-from n8n_scaler.stack.endpoints import RedisEndpoint, string
+from n8n_scaler.stack.endpoints import RedisEndpoint
 from n8n_scaler.stack.engine import Engine, execute
 from n8n_scaler.stack.instance import Instance
 from n8n_scaler.stack.process import FIND_N8N, Role
@@ -174,7 +174,7 @@ def read_key(instance: Instance) -> Key:
         stored = json.loads(instance.read_file(f"{instance.folder}/config") or "{}").get(
             "encryptionKey"
         )
-    return Key(digest(string(instance, ENCRYPTION_KEY)), digest(stored))
+    return Key(digest(instance.text(ENCRYPTION_KEY)), digest(stored))
 
 
 def _is_deaf(engine: Engine, container: Container) -> bool:

@@ -13,7 +13,7 @@ from n8n_scaler.doctor.finding import (
     setting,
 )
 from n8n_scaler.stack.container import Container
-from n8n_scaler.stack.endpoints import LOOPBACK, string
+from n8n_scaler.stack.endpoints import LOOPBACK
 from n8n_scaler.stack.instance import Instance, version_of
 from n8n_scaler.stack.sidecars import BROKER_URI
 
@@ -83,7 +83,7 @@ def shared_address(facts: Facts) -> Findings:
 def connection(facts: Facts) -> Findings:
     for worker, runner in _pairs(facts):
         service = worker.container.service
-        closed = string(worker, LISTEN_ADDRESS, "127.0.0.1") in LOOPBACK
+        closed = worker.text(LISTEN_ADDRESS, "127.0.0.1") in LOOPBACK
         if closed and not runner.shares_network_of(worker.container):
             yield Finding(
                 "runner_cannot_connect",
@@ -94,7 +94,7 @@ def connection(facts: Facts) -> Findings:
             )
         if TOKEN in runner.env and runner.env[TOKEN] not in (
             worker.text(TOKEN),
-            string(worker, TOKEN),
+            worker.text(TOKEN),
         ):
             yield Finding(
                 "runner_token_mismatch",

@@ -11,7 +11,13 @@ from docker.errors import APIError
 from n8n_scaler import words
 from n8n_scaler.errors import ScalerError
 from n8n_scaler.fleet import signal
-from n8n_scaler.fleet.fence import LONGEST_SETTLING, HoldsJobs, NotNow, signal_fenced
+from n8n_scaler.fleet.fence import (
+    LONGEST_SETTLING,
+    HoldsJobs,
+    NotNow,
+    mark_and_signal,
+    signal_fenced,
+)
 from n8n_scaler.fleet.site import Cancelled, Claim, Site
 from n8n_scaler.model import EventKind, Level
 from n8n_scaler.policy.timers import timeout_needed
@@ -46,15 +52,10 @@ def drain(site: Site, instance: Instance, intent: Intent, terms: Terms, claim: C
         jobs = _signal_when_safe(site, instance, intent, terms, claim)
     else:
         jobs = []
-        _signal_unfenced(site, container, intent)
+        mark_and_signal(site, container, intent)
     held = f", which has {words.count(len(jobs), 'job')} to finish" if jobs else ""
     site.report(EventKind.DRAIN_STARTED, container, f"Signalled {container.name}{held}.")
     await_exit(site, instance, claim, terms.force, jobs)
-
-
-def _signal_unfenced(site: Site, container: Container, intent: Intent) -> None:
-    site.mark(container, intent)
-    signal.send(site.engine, container)
 
 
 def _signal_when_safe(
@@ -88,7 +89,7 @@ def _signal_when_safe(
             )
         left = deadline - time.monotonic()
         if left <= 0 and terms.force:
-            _signal_unfenced(site, current, intent)
+            mark_and_signal(site, current, intent)
             return jobs
         if left <= 0:
             raise NotNow(f"{worker.name} cannot be drained safely now: {why}")
@@ -139,7 +140,11 @@ def await_exit(
         left = f"{words.span(round(abs(grace - took)))} {'past' if overdue else 'left of'}"
         claim.note = f"{_jobs_left(site, container)}, {left} its grace period"
         with suppress(*ENGINE_ERRORS):
-            if not killed and took >= grace and (force or (limit is not None and took >= limit)):
+            due = took >= grace and (force or (limit is not None and took >= limit))
+            if took >= grace and not overdue and signal.never_sent(site.engine, container):
+                site.unmark(container.id)
+                raise NotNow(f"The signal never reached {container.name}, so it stays in service.")
+            if due and not killed:
                 site.observer.watcher.expect(container)
                 site.engine.kill(container.id)
                 killed = True
@@ -212,7 +217,8 @@ def abandon_boot(site: Site, container: Container) -> None:
     instance = site.refresh().instance(container.id)
     if instance and instance.container.running and instance.role is Role.WORKER:
         state = site.observer.state
-        if state is None or instance.container in site.observer.readiness:
+        jobs = site.observer.owners.may_hold(instance.container, state.jobs if state else ())
+        if instance.container in site.observer.readiness or not state or any(j.token for j in jobs):
             terms = Terms(patience=site.settings.drain.patience)
             drain(site, instance, Intent.DRAINING, terms, Claim(""))
     site.stop(container)

@@ -6,9 +6,9 @@ a job taken around the signal is lost even on a clean exit.
     hold the queue -> pickups settle -> mark, signal -> its connection closes -> release
 """
 
-import math
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 
 from n8n_scaler.errors import ScalerError
@@ -17,9 +17,7 @@ from n8n_scaler.fleet.guardian import guarded
 from n8n_scaler.fleet.site import Site
 from n8n_scaler.probes.database import DatabaseAway, DatabaseUnknown
 from n8n_scaler.probes.queue import Job, Queue, QueueError
-from n8n_scaler.probes.recovery import seconds_clear
 from n8n_scaler.stack.container import Container
-from n8n_scaler.stack.engine import ENGINE_ERRORS
 from n8n_scaler.stack.marks import Intent
 
 LONGEST_HOLD, SHORTEST_HOLD = 10.0, 5.0
@@ -47,13 +45,14 @@ def signal_fenced(site: Site, worker: Container, intent: Intent, must_be_idle: b
     try:
         with site.fence_lock:
             site.sleep(0)
-            _hold_length(site, queue)
+            _hold_length(site)
             with guarded(queue, token, LONGEST_HOLD):
-                if not queue.hold(token, _hold_length(site, queue)):
+                if not queue.hold(token, _hold_length(site)):
                     raise NotNow("the queue is paused, or held by another scaler")
                 jobs = _settle(site, queue, worker, must_be_idle)
                 watched = _connections_of(queue, worker)
-                _mark_and_signal(site, queue, token, worker, intent)
+                needed = signal.DELIVERY_SECONDS + 2
+                mark_and_signal(site, worker, intent, lambda: queue.hold_left(token) >= needed)
                 with suppress(QueueError):
                     _await_deafness(queue, token, watched)
                 return jobs
@@ -61,11 +60,13 @@ def signal_fenced(site: Site, worker: Container, intent: Intent, must_be_idle: b
         raise NotNow(str(error).rstrip(".")) from None
 
 
-def _hold_length(site: Site, queue: Queue) -> float:
-    connections = queue.connections() if site.stack.mains else None
-    clear = (seconds_clear(main, connections, time.time()) for main in site.stack.mains)
+def _hold_length(site: Site) -> float:
+    observer = site.observer
+    observer.list_connections()
+    # An announcement is up to two whole seconds older than it says.
+    clear = min([observer.seconds_clear(), *(peer.seconds_clear - 2 for peer in observer.peers)])
     # The guardian needs a moment after the flag has run out.
-    seconds = min(LONGEST_HOLD, min(clear, default=math.inf) - 1)
+    seconds = min(LONGEST_HOLD, clear - 1)
     if seconds < SHORTEST_HOLD:
         raise NotNow("the main's queue recovery may be about to run, and would discard held jobs")
     return seconds
@@ -105,28 +106,21 @@ def _connections_of(queue: Queue, worker: Container) -> set[int] | None:
         return None
     takers = [connection for connection in connections if connection.takes_jobs]
     own = {c.id for c in takers if c.address in worker.addresses}
-    direct = queue.endpoint.container is not None and worker.addresses
+    direct = queue.sees_addresses(connections) and worker.addresses
     return own if own or direct else {connection.id for connection in takers}
 
 
-def _mark_and_signal(
-    site: Site, queue: Queue, token: str, worker: Container, intent: Intent
+def mark_and_signal(
+    site: Site, container: Container, intent: Intent, in_time: Callable[[], bool] = lambda: True
 ) -> None:
+    """If Docker hangs in between, the mark stays, and upkeep finds out what happened."""
     try:
-        site.mark(worker, intent)
-        if queue.hold_left(token) < signal.DELIVERY_SECONDS + 2:
+        site.mark(container, intent)
+        if not in_time():
             raise signal.NotSent("Docker was too slow")
-        signal.send(site.engine, worker)
+        signal.send(site.engine, container)
     except (signal.NotSent, QueueError) as error:
-        with suppress(*ENGINE_ERRORS):
-            current = site.inspect(worker.id)
-            if (
-                current
-                and current.status == "running"
-                and not signal.never_sent(site.engine, worker)
-            ):
-                return
-        site.unmark(worker.id)
+        site.unmark(container.id)
         raise NotNow(str(error).rstrip(".")) from None
 
 

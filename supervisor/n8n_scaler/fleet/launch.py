@@ -45,16 +45,20 @@ def create(site: Site, name: str, body: Body) -> Container:
     body["HostConfig"]["NetworkMode"] = first
     body["NetworkingConfig"] = {"EndpointsConfig": {first: others.pop(first)} if others else {}}
     container_id = site.engine.create_container_from_config(body, name)["Id"]
-    for network, endpoint in others.items():
-        fixed = endpoint["IPAMConfig"] or {}
-        site.engine.connect_container_to_network(
-            container_id,
-            network,
-            aliases=endpoint["Aliases"],
-            ipv4_address=fixed.get("IPv4Address"),
-            ipv6_address=fixed.get("IPv6Address"),
-            driver_opt=endpoint["DriverOpts"],
-        )
+    try:
+        for network, endpoint in others.items():
+            fixed = endpoint["IPAMConfig"] or {}
+            site.engine.connect_container_to_network(
+                container_id,
+                network,
+                aliases=endpoint["Aliases"],
+                ipv4_address=fixed.get("IPv4Address"),
+                ipv6_address=fixed.get("IPv6Address"),
+                driver_opt=endpoint["DriverOpts"],
+            )
+    except APIError:
+        site.engine.remove_container(container_id)
+        raise
     return Container(site.engine.inspect_container(container_id))
 
 

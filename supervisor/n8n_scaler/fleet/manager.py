@@ -30,14 +30,14 @@ from n8n_scaler.model import (
     Worker,
     WorkerState,
 )
+from n8n_scaler.policy.boots import gap_between_boots, still_wanted
 from n8n_scaler.probes.queue import QueueError
 from n8n_scaler.stack.engine import ENGINE_ERRORS, explain
 from n8n_scaler.stack.instance import Instance
 from n8n_scaler.stack.marks import Intent
 from n8n_scaler.stack.topology import Stack
 
-# A boot keeps about two cores busy. Started together, none is ready until all are.
-BOOT_STAGGER = 2.5
+UNNAMED = "(new)"
 UPKEEP_PACE = 2.0
 DEFERRAL = 3.0
 # How long a container is left alone after a repair, or a replacement that was refused.
@@ -54,6 +54,7 @@ class Fleet:
         self._next_boot = self._next_upkeep = -math.inf
         self._upkept: Stack | None = None
         self._signalling: Claim | None = None
+        self._new_processor: Claim | None = None
         self._deferred: tuple[float, str] = (-math.inf, "")
         # By container id: until when it is left alone, and why.
         self._resting: dict[str, tuple[float, str]] = {}
@@ -70,19 +71,26 @@ class Fleet:
     def annotate(self, snapshot: Snapshot) -> Snapshot:
         """Adds what the containers cannot show."""
         site, now = self.site, snapshot.now
-        self._resting = {id_: rest for id_, rest in self._resting.copy().items() if rest[0] > now}
+        for key, rest in self._resting.copy().items():
+            if rest[0] <= now:
+                self._resting.pop(key, None)
         self._setbacks.follow(snapshot)
         claims = tuple(site.claims)
         arriving = {claim.container_id for claim in claims if claim.arriving}
         workers = [self._annotated(w) for w in snapshot.workers if w.live or w.id not in arriving]
         shown = {worker.id for worker in workers}
         workers += [
-            Worker(f"new-{id(c)}", "(new)", WorkerState.STARTING, c.arriving, True, 0, note=c.note)
+            Worker(f"new-{id(c)}", UNNAMED, WorkerState.STARTING, c.arriving, True, 0, note=c.note)
             for c in claims
             if c.arriving and c.container_id not in shown
         ]
+        processors = [self._annotated(processor) for processor in snapshot.processors]
+        new = self._new_processor
+        if new in claims and new and all(p.id != new.container_id for p in processors):
+            processors.append(Worker("new", UNNAMED, WorkerState.STARTING, 0, True, occupied=True))
         site.snapshot = replace(
             snapshot,
+            processors=tuple(processors),
             workers=tuple(workers),
             no_starts=snapshot.no_starts or self._setbacks.obstacle(now),
             no_drains=self._no_drains(snapshot),
@@ -93,6 +101,9 @@ class Fleet:
         if claim := self.site.claim_on(worker.id):
             return replace(
                 worker,
+                state=WorkerState.STARTING
+                if claim.booting and not worker.concurrency
+                else worker.state,
                 occupied=True,
                 note=claim.note,
                 cover=claim.cover,
@@ -164,8 +175,6 @@ class Fleet:
             except BootFailed as failure:
                 self._setbacks.boot_failed(failure)
             except (ScalerError, *ENGINE_ERRORS) as error:
-                if claim.note == "booting" or claim.arriving:
-                    self._setbacks.add(explain(error))
                 message = self.site.stack.template.redact(explain(error))
                 self.site.emit(Event(EventKind.NOTICE, message, Level.WARNING))
             finally:
@@ -193,14 +202,14 @@ class Fleet:
                 self.spawn(claim, partial(self._wake, sleeper))
                 continue
             delay = max(0.0, self._next_boot - snapshot.now)
-            self._next_boot = snapshot.now + delay + BOOT_STAGGER / max(1, cores // 2)
+            self._next_boot = snapshot.now + delay + gap_between_boots(cores)
             claim = Claim("waiting for its turn to boot", arriving=concurrency)
             self.spawn(claim, partial(self._add, delay))
 
     def _add(self, delay: float, claim: Claim) -> None:
         site = self.site
         site.sleep(delay)
-        if delay and not self._still_wanted(claim):
+        if delay and not self._still_wanted():
             self._next_boot = min(self._next_boot, time.monotonic())
             return
         # The policy may have decided on a count that was old, or not yet known.
@@ -209,26 +218,32 @@ class Fleet:
         free, stack = site.observer.free_connections(), site.stack
         if free is not None and free < stack.template.pool_size:
             return
-        claim.note = "booting"
+        self._boot(stack.template, claim)
+
+    def _boot(self, model: Instance, claim: Claim) -> None:
         try:
-            add_extra(site, launch.design_of(stack, stack.template), claim)
-        except ENGINE_ERRORS:
-            claim.note = "booting"
+            add_extra(self.site, launch.design_of(self.site.stack, model), claim)
+        except ENGINE_ERRORS as error:
+            self._setbacks.add(model.redact(explain(error)))
             raise
         self._setbacks.booted()
 
-    def _still_wanted(self, claim: Claim) -> bool:
+    def act_on_processors(self, decision: Decision) -> None:
+        stack = self.site.stack
+        if target := stack.instance(decision.target or ""):
+            self.spawn(Claim("", target.container.id), partial(self._scale_in, target))
+        elif decision.add:
+            self._new_processor = Claim("booting")
+            own = (i for i in stack.webhooks if not i.container.temporary)
+            model = max(own, key=lambda i: (i.container.running, i.container.created_at))
+            self.spawn(self._new_processor, partial(self._boot, model))
+
+    def _still_wanted(self) -> bool:
         snapshot, decision = self.site.snapshot, self._decision
-        if not snapshot or not decision or decision.wanted is None:
+        if not snapshot or not decision or snapshot.no_starts:
             return False
-        if snapshot.no_starts or snapshot.steering.paused or decision.reason is Reason.CPU_PEGGED:
-            return False
-        real = [w for w in snapshot.workers if w.live and not w.id.startswith("new-")]
-        slots = sum(worker.concurrency for worker in real)
-        return len(real) < decision.bounds.min or (
-            len(real) < decision.bounds.max
-            and slots < decision.wanted * snapshot.blueprint.concurrency
-        )
+        started = [w.concurrency for w in snapshot.workers if w.live and w.name != UNNAMED]
+        return still_wanted(decision, started, snapshot.blueprint.concurrency)
 
     def _wake(self, sleeper: Instance, claim: Claim) -> None:
         site = self.site
@@ -250,7 +265,7 @@ class Fleet:
         except NotNow as obstacle:
             self._deferred = (time.monotonic() + DEFERRAL, str(obstacle))
         except (ScalerError, *ENGINE_ERRORS) as error:
-            self._deferred = (time.monotonic() + DEFERRAL, f"{explain(error)}")
+            self._deferred = (time.monotonic() + DEFERRAL, instance.redact(explain(error)))
             raise
 
     def _heal(self, instance: Instance) -> None:

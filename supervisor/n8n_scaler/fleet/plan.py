@@ -1,6 +1,5 @@
 """What a deploy would change, and whether it may."""
 
-import os.path
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -109,5 +108,7 @@ def _refuse_losses(
 
 def _has_a_gap(new: str, old: str) -> bool:
     """Whether `new` is `old` with a piece missing, as when a variable in it is unset."""
-    start = len(os.path.commonprefix([new, old]))
+    start = next(
+        (i for i, pair in enumerate(zip(new, old, strict=False)) if len(set(pair)) > 1), len(new)
+    )
     return len(new) < len(old) and old.endswith(new[start:])

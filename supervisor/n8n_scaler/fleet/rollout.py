@@ -23,7 +23,13 @@ from n8n_scaler.stack.marks import Intent
 from n8n_scaler.stack.process import Role
 
 
+def in_order(*pools: Sequence[Instance]) -> list[Instance]:
+    """In each pool the extras come last, so that the cover can stay as one's successor."""
+    return [i for pool in pools for i in sorted(pool, key=lambda i: i.container.temporary)]
+
+
 def add_extra(site: Site, design: Design, claim: Claim) -> Container:
+    claim.note, claim.booting = "booting", True
     try:
         return launch.start_extra(site, design, claim)
     except BootFailed as failure:
@@ -31,7 +37,7 @@ def add_extra(site: Site, design: Design, claim: Claim) -> Container:
         discard(site, failure.container)
         raise
     finally:
-        claim.arriving, claim.note = None, ""
+        claim.arriving, claim.note, claim.booting = None, "", False
 
 
 def remove_extra(site: Site, instance: Instance, terms: Terms, claim: Claim) -> None:

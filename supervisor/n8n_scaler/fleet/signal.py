@@ -32,10 +32,11 @@ pid=$(cat "$0/pid") && { [ ! -d "/proc/$pid" ] || grep -q ') Z' "/proc/$pid/stat
 exit 0
 """
 _NEVER_SENT, _EXITED = 3, 4
+_SCRIPT_FAILED = (1, 2, 126, 127)
 
 
 class NotSent(ScalerError):
-    pass
+    """Certainly not."""
 
 
 def _proof(container: Container) -> str:
@@ -53,7 +54,8 @@ def send(engine: Engine, container: Container) -> None:
         )
     except APIError as error:
         raise NotSent(f"Docker refused: {error.explanation}") from None
-    if output.status != 0:
+    # Any other failure is the container ending under the script.
+    if output.status in _SCRIPT_FAILED:
         raise NotSent(output.text.strip()[:200] or "the signal could not be sent")
 
 

@@ -36,6 +36,8 @@ class Claim:
     container_id: str | None = None
     # Set while the worker is to be counted as booting, though its container may not run yet.
     arriving: int | None = None
+    # Its sidecars are still being started.
+    booting: bool = False
     returning: bool = False
     cover: bool = False
 

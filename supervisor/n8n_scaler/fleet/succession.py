@@ -13,7 +13,7 @@ from n8n_scaler.fleet.definition import Design
 from n8n_scaler.fleet.drain import abandon_boot
 from n8n_scaler.fleet.launch import BootFailed
 from n8n_scaler.fleet.site import Claim, Site
-from n8n_scaler.model import EventKind
+from n8n_scaler.model import EventKind, StopCause
 from n8n_scaler.stack import marks
 from n8n_scaler.stack.container import Container
 from n8n_scaler.stack.marks import Intent
@@ -30,18 +30,30 @@ def succeed(site: Site, old: Container, design: Design, revert: bool = True) -> 
         # It may lack a network or files.
         site.remove(new)
         new = None
-    with site.holding(Claim("booting")) as claim:
+    with site.holding(Claim("booting", booting=True)) as claim:
         try:
             new = _start_successor(site, old, design, sidecars, claim) if new is None else new
             claim.container_id = new.id
-            launch.await_ready(site, design.instance, new)
+            if new.mark:
+                raise BootFailed(new, f"{new.name} was given up while it booted.")
+            # Stopped with the rest of the stack, it is the user's worker now.
+            if new.status == "created" or new.running or not _stopped_on_purpose(site, new):
+                launch.await_ready(site, design.instance, new)
         except BootFailed as failure:
             _undo(site, old, failure.container, sidecars, revert)
+            if revert:
+                claim.container_id = None
+                with suppress(BootFailed):
+                    launch.await_ready(site, design.instance, old)
             raise
     for container in (*sidecars, old):
         if container is old or site.refresh().successor(container):
             site.remove(container)
     site.refresh()
+
+
+def _stopped_on_purpose(site: Site, container: Container) -> bool:
+    return site.observer.stop_cause(site.stack, container) is StopCause.ON_PURPOSE
 
 
 def _start_successor(

@@ -37,14 +37,20 @@ class Upkeep:
 
     def repairs(self, stack: Stack) -> Iterator[Repair]:
         site = self._site
+        # Containers come and go around a worker that is booting.
+        settled = not any(claim.booting for claim in tuple(site.claims))
         for instance in (*stack.workers, *stack.webhooks):
             container = instance.container
             parked = container.mark and container.mark.intent is Intent.PARKED
             unfinished = container.mark and (container.running or not parked)
-            if unfinished or (container.temporary and not container.running):
+            last = sum(c.service == container.service for c in stack.containers) == 1
+            spent = container.temporary and not container.running and not last
+            # One that a task has only just created is not yet claimed.
+            unborn = container.status == "created" and not settled
+            if (spent and not unborn) or (
+                unfinished and (container.running or not container.temporary)
+            ):
                 yield Repair(container.id, partial(_finish, site, container.id))
-        # Sidecars come and go with a worker that is booting or has just exited.
-        settled = not any(claim.note.endswith("booting") for claim in tuple(site.claims))
         silent, self._silent_since = self._silent_since, {}
         for sidecar in stack.sidecars if settled else ():
             if work := self._mend(stack, sidecar, silent):

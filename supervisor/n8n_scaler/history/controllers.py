@@ -18,23 +18,20 @@ from n8n_scaler.model import (
     FinishedJob,
     HostReading,
     QueueReading,
-    Reason,
     Snapshot,
     Steering,
     StopCause,
     Worker,
     WorkerState,
 )
+from n8n_scaler.policy.boots import BUSY_TICK, IDLE_TICK, gap_between_boots, still_wanted
 from n8n_scaler.policy.bounds import bounds
 from n8n_scaler.policy.decide import decide
 from n8n_scaler.policy.memory import Memory
 
-BUSY_TICK = 0.25
-IDLE_TICK = 1.0
 # At rest only a schedule changes anything. It is looked at this often, and at every tick for
 # this long before a job arrives.
 SCHEDULE_TICK = 30.0
-STAGGER_SECONDS = 2.5
 
 
 class Controller(Protocol):
@@ -133,20 +130,15 @@ class ByPolicy:
             world.boot(replica)
             return
         turn = max(world.now, self._next_boot)
-        self._next_boot = turn + STAGGER_SECONDS / max(1, server.cores // 2)
+        self._next_boot = turn + gap_between_boots(server.cores)
         if turn > world.now:
             self._queued.append((turn, replica))
         else:
             world.boot(replica)
 
     def _take_turn(self, world: World, decision: Decision, replica: Replica) -> None:
-        running = [r for r in world.live if r.created_at is not None]
-        slots = sum(r.concurrency for r in running)
-        short = slots < (decision.wanted or 0) * world.server.concurrency
-        wanted = len(running) < decision.bounds.min or (
-            short and len(running) < decision.bounds.max
-        )
-        if wanted and decision.reason is not Reason.CPU_PEGGED:
+        started = [r.concurrency for r in world.live if r.created_at is not None]
+        if still_wanted(decision, started, world.server.concurrency):
             world.boot(replica)
         else:
             world.drain(replica, fenced=False)

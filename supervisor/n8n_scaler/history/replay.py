@@ -9,10 +9,10 @@ from operator import attrgetter
 from random import Random
 
 from n8n_scaler.history import histogram
-from n8n_scaler.history.controllers import BUSY_TICK
 from n8n_scaler.history.loads import Job, Load
 from n8n_scaler.history.sample import MINUTE, Sample, combine, grouped
 from n8n_scaler.history.world import Server
+from n8n_scaler.policy.boots import BUSY_TICK
 
 PIECE_SECONDS = 15 * MINUTE
 WARM_UP_SECONDS = 3 * MINUTE

@@ -22,7 +22,8 @@ WIDE_CPU_PERCENT = 60.0
 def grow(now: Situation) -> Decision | None:
     snapshot, queue = now.snapshot, now.queue
     concurrency = snapshot.blueprint.concurrency
-    abandoned = not now.live and not queue.active and queue.oldest_wait_seconds > ABANDONED_WAIT
+    since = now.memory.abandoned_since
+    abandoned = since is not None and snapshot.now - since > ABANDONED_WAIT
     required = max(now.bounds.min - now.count, abandoned and now.bounds.max > 0)
     missing_slots = now.memory.slots_wanted - now.slots
     if missing_slots <= 0 and not required:

@@ -45,6 +45,8 @@ def retire_stale(now: Situation) -> Decision | None:
     stale = next((worker for worker in _free(now) if worker.stale), None)
     if stale is None or now.snapshot.no_drains or now.memory.known_since is None:
         return None
+    if now.last_of_service or any(w.returning and w.live for w in now.snapshot.workers):
+        return None
     why = "the stack's workers have changed since it was copied"
     if not now.snapshot.no_starts:
         return _replace(now, stale, Reason.STALE_WORKER, why)

@@ -38,6 +38,8 @@ class Memory:
     # Since when every reading has been known.
     known_since: float | None = None
     waiting_since: float | None = None
+    # Since when jobs have waited, and none has run, while the only worker left drains.
+    abandoned_since: float | None = None
     # Slots that this host should have, and needs[n] for n + 1 workers.
     slots_wanted: int = 0
     needs: tuple[Need, ...] = ()
@@ -55,9 +57,13 @@ class Memory:
             return Memory(trend, pegged, needs=self.needs, healed_at=self.healed_at)
         blueprint = snapshot.blueprint
         slots = trend.slots_wanted(queue.demand, blueprint.boot_seconds)
-        slots = max(0, slots - snapshot.remote_workers * blueprint.concurrency)
+        remote = snapshot.remote_workers * blueprint.concurrency + snapshot.remote_slots_more
+        slots = max(0, slots - max(0, remote))
         host_known = snapshot.host is not None and snapshot.host.cpu_percent is not None
+        states = {worker.state for worker in snapshot.workers} - {WorkerState.STOPPED}
+        abandoned = states == {WorkerState.DRAINING} and queue.waiting > 0 and not queue.active
         return Memory(
+            abandoned_since=_since(self.abandoned_since, abandoned, now),
             trend=trend,
             cpu_pegged=pegged,
             known_since=_since(self.known_since, host_known, now),

@@ -8,7 +8,7 @@ from n8n_scaler.policy.situation import Situation
 
 
 def shrink(now: Situation) -> Decision | None:
-    if now.count <= now.bounds.min:
+    if min(now.count, len(now.live)) <= now.bounds.min or now.last_of_service:
         return None
     victim = _least_busy(now)
     if victim is None:

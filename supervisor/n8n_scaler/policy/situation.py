@@ -41,6 +41,11 @@ class Situation:
         return sum(worker.concurrency for worker in self.live)
 
     @property
+    def last_of_service(self) -> bool:
+        """Whether a lone extra is all that is left, with nothing to copy another from."""
+        return len(self.live) == 1 and all(worker.extra for worker in self.snapshot.workers)
+
+    @property
     def wanted(self) -> int:
         return math.ceil(self.memory.slots_wanted / self.snapshot.blueprint.concurrency)
 

@@ -11,10 +11,10 @@ CPU_HYSTERESIS = 10.0
 # Slots are nearly full from this share on.
 NEARLY_FULL = 0.9
 RATE_WINDOWS = (3.0, 12.0)
-# Arrivals are a stream, not one burst, if they fall in this many of a window's slices.
-SLICES, STREAM_SLICES = 6, 3
+# Arrivals are a stream, not one burst, if five or more fall in this many of a window's slices.
+SLICES, STREAM_SLICES, STREAM_JOBS = 6, 3, 5
 # Slots kept free for the randomness of arrivals, in standard deviations.
-SAFETY = 1.5
+SAFETY = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +72,9 @@ class Trend:
             if arriving := self._stream_rate(window):
                 leaving = sum(sample.left for sample in self._within(window)) / window
                 growth = max(0.0, arriving - leaving) * boot_seconds
+                if leaving:
+                    # By Little's law demand levels off once jobs leave as fast as they come.
+                    growth = min(growth, demand * max(0.0, arriving / leaving - 1))
                 noise = SAFETY * math.sqrt(min(arriving * boot_seconds, demand + growth))
                 wanted = max(wanted, math.ceil(demand + growth + noise))
         return wanted
@@ -82,7 +85,7 @@ class Trend:
             age = self.samples[-1].at - sample.at
             slices[min(SLICES - 1, int(age / window * SLICES))] += sample.arrived
         busy = sorted(filter(None, slices), reverse=True)
-        if len(busy) < STREAM_SLICES or not any(slices[:2]):
+        if len(busy) < STREAM_SLICES or sum(busy) < STREAM_JOBS or not any(slices[:2]):
             return 0.0
         # A burst inside the stream counts as no more than the stream.
         return sum(min(arrived, 2 * busy[STREAM_SLICES - 1]) for arrived in busy) / window

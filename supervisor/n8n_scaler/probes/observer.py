@@ -10,13 +10,15 @@ from n8n_scaler.probes.database import Database
 from n8n_scaler.probes.errand import Errand
 from n8n_scaler.probes.host import HostProbe
 from n8n_scaler.probes.owners import Owners
-from n8n_scaler.probes.queue import Fault, Job, Queue, QueueError, QueueState
+from n8n_scaler.probes.queue import Connection, Fault, Job, Peer, Queue, QueueError, QueueState
 from n8n_scaler.probes.readiness import Readiness
+from n8n_scaler.probes.recovery import seconds_clear
 from n8n_scaler.probes.usage import Usage, UsageMeter
 from n8n_scaler.probes.workload import Workload
 from n8n_scaler.stack.container import Container
 from n8n_scaler.stack.instance import Instance
 from n8n_scaler.stack.marks import Intent
+from n8n_scaler.stack.process import Role
 from n8n_scaler.stack.topology import Stack
 from n8n_scaler.stack.watch import Watcher
 from n8n_scaler.words import MIB
@@ -37,12 +39,16 @@ class Observer:
         self.queue = Queue(watcher.view.stack.redis)
         self.state: QueueState | None = None
         self.readiness, self.owners, self.workload = Readiness(), Owners(), Workload()
+        # Set by a daemon, to tell its own announcements from its peers'.
+        self.owner = ""
         self._host = host
+        self._connections: tuple[list[Connection] | None, float] = (None, 0.0)
         self._in_background = in_background
         self._owner_logs, self._ready_logs, self._connection_count = (
             Errand(in_background) for _ in range(3)
         )
         self._log_pace = BUSY_PACE
+        self._arrivals = 0
         self._meters: dict[tuple[str, float], UsageMeter] = {}
         self._usage: dict[str, Usage | None] = {}
         self._surveyed: tuple[Stack | None, float] = (None, -math.inf)
@@ -59,6 +65,22 @@ class Observer:
     @property
     def database(self) -> Database:
         return Database(self.engine, self.watcher.view.stack.database)
+
+    @property
+    def peers(self) -> list[Peer]:
+        state = self.state
+        return [peer for peer in state.peers if peer.owner != self.owner] if state else []
+
+    def seconds_clear(self) -> float:
+        """For how long no main of this project will run its queue recovery."""
+        connections, read_at = self._connections
+        mains = self.watcher.view.stack.mains
+        clear = min((seconds_clear(main, connections, read_at) for main in mains), default=math.inf)
+        return max(0.0, clear - abs(time.time() - read_at))
+
+    def list_connections(self) -> list[Connection] | None:
+        self._connections = (connections := self.queue.connections(), time.time())
+        return connections
 
     def count_connections(self) -> None:
         self._free_connections = (self.database.free_connections(), time.monotonic())
@@ -77,9 +99,11 @@ class Observer:
         self.owners.follow(running, now)
         try:
             self.state = state = self.queue.read(now)
-            pace = 0.0 if booting else BUSY_PACE if state.reading.demand else IDLE_PACE
+            busy = state.reading.demand or state.reading.arrivals != self._arrivals
+            pace = 0.0 if booting else BUSY_PACE if busy else IDLE_PACE
             if stack is not self._surveyed[0] or clock - self._surveyed[1] >= pace:
                 self._survey(stack, running, now)
+                self._arrivals = state.reading.arrivals
             finished = self.workload.follow_jobs(state.jobs, now, clock)
         except QueueError as error:
             self.state, finished = None, ()
@@ -95,12 +119,21 @@ class Observer:
         )
         self.workload.follow_workers(workers, now)
         boot_cores = sum(self._cores(stack, worker) or 0.0 for worker in booting)
+        blueprint = self._blueprint(stack)
         return Snapshot(
             now=clock,
             queue=self.state.reading if self.state else None,
             host=self._host.read(boot_cores),
             workers=workers,
-            blueprint=self._blueprint(stack),
+            blueprint=blueprint,
+            processors=tuple(
+                self._worker(stack, instance, None, now)
+                for instance in stack.webhooks
+                if _in_play(stack, instance.container)
+            ),
+            remote_slots_more=sum(
+                peer.slots - peer.connected_workers * blueprint.concurrency for peer in self.peers
+            ),
             remote_workers=self.readiness.remote_workers,
             database_free_connections=self.free_connections(),
             finished_jobs=finished,
@@ -109,11 +142,12 @@ class Observer:
         )
 
     def _survey(self, stack: Stack, running: list[Container], now: float) -> None:
-        measured = [*running, *(s.container for s in stack.sidecars if s.container.running)]
+        others = [s.container for s in stack.sidecars] + [w.container for w in stack.webhooks]
+        measured = [*running, *(container for container in others if container.running)]
         self._meters = {c.life: self._meters.get(c.life) or UsageMeter(c) for c in measured}
         self._usage = {c.id: self._meters[c.life].read() for c in measured}
-        connections = self.queue.connections()
-        self.readiness.update(running, connections, stack.redis.container is not None, now)
+        connections = self.list_connections()
+        self.readiness.update(running, connections, self.queue.sees_addresses(connections), now)
         if connections is None and (booting := [w for w in running if w not in self.readiness]):
             self._ready_logs.run(lambda: self.readiness.read_logs(self.engine, booting), 0.5)
         self._surveyed = (stack, time.monotonic())
@@ -124,9 +158,11 @@ class Observer:
         takers = [worker for worker in running if worker in self.readiness]
         all_here = not self.readiness.remote_workers
         if self.owners.strays(jobs) and self.owners.unknown(takers):
-            if all_here and len(takers) == len(running):
+            if all_here and len(takers) == len(running) and self._connections[0] is not None:
                 self.owners.deduce(takers, jobs, now)
-            if not all_here or len(self.owners.unknown(takers)) > 1:
+            if (self._in_background or not all_here or len(takers) > 1) and self.owners.unknown(
+                takers
+            ):
                 self._owner_logs.run(lambda: self._read_logs(takers, jobs), self._log_pace)
         return self.owners.count(takers, jobs, all_here)
 
@@ -153,6 +189,8 @@ class Observer:
             state = WorkerState.STOPPED
         elif intent not in (None, Intent.PARKED) or self.watcher.asked_to_stop(container):
             state = WorkerState.DRAINING
+        elif instance.role is not Role.WORKER:
+            state = WorkerState.READY
         elif container in self.readiness or age > self.settings.workers.boot_timeout + 30:
             # One that never connected is then judged like any worker that takes no jobs.
             state = WorkerState.READY
@@ -191,6 +229,8 @@ class Observer:
         return StopCause.ON_PURPOSE if container.exit_code in _CLEAN_EXITS else StopCause.CRASHED
 
     def _concurrency(self, instance: Instance) -> int:
+        if instance.role is not Role.WORKER:
+            return 0
         widened = instance.concurrency != instance.as_written.concurrency
         return (not widened and self.settings.workers.concurrency) or instance.concurrency
 
@@ -213,7 +253,9 @@ class Observer:
             return Obstacle(
                 Reason.STACK_CHANGING, "someone is stopping or recreating the stack's containers."
             )
-        if all(w.stop_cause is StopCause.ON_PURPOSE for w in workers if not w.extra):
+        # A stop of the whole service leaves no trace on a worker that was parked already.
+        causes = {w.stop_cause for w in workers if not w.extra and not _asleep(w)}
+        if causes == {StopCause.ON_PURPOSE} or all(worker.extra for worker in workers):
             return Obstacle(
                 Reason.STACK_STOPPED,
                 "the stack's own workers have been stopped. Scaling resumes when they are back.",
@@ -225,6 +267,10 @@ class Observer:
                 "none is copied. Give them the same image and run `n8n-scaler deploy`.",
             )
         return None
+
+
+def _asleep(worker: Worker) -> bool:
+    return worker.stop_cause is StopCause.PARKED and not worker.returning
 
 
 def _in_play(stack: Stack, container: Container) -> bool:

@@ -62,9 +62,7 @@ class Owners:
         """Every job that is not certainly another's."""
         if token := self._tokens.get(worker.life):
             return [job for job in jobs if job.token in (token, None)]
-        return [
-            j for j in self.strays(jobs) if (j.started_at or worker.started_at) >= worker.started_at
-        ]
+        return self.strays(jobs)
 
     def count(
         self, takers: Sequence[Container], jobs: Sequence[Job], all_here: bool
@@ -77,6 +75,6 @@ class Owners:
             if worker.life in tokens:
                 counts[worker.id] = held[tokens[worker.life]]
             else:
-                possible = sum(job.token is not None for job in self.may_hold(worker, jobs))
+                possible = sum((j.started_at or 0) >= worker.started_at for j in self.strays(jobs))
                 counts[worker.id] = possible if alone or not possible else None
         return counts

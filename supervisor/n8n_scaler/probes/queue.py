@@ -19,13 +19,45 @@ from n8n_scaler.stack.endpoints import RedisEndpoint
 TIMEOUT = 1.0
 HOLD_PREFIX = "n8n-scaler:"
 
-# Every script gets KEYS wait, paused, meta-paused, active, priority, id, and ARGV[1], the stem
-# of a job's key.
-_KEYS = ("wait", "paused", "meta-paused", "active", "priority", "id")
+# Every script gets KEYS wait, paused, meta-paused, active, priority, id and our own peers, and
+# ARGV[1], the stem of a job's key.
+_KEYS = ("wait", "paused", "meta-paused", "active", "priority", "id", "n8n-scaler-peers")
+# A daemon that has said nothing for this many seconds is forgotten.
+PEER_LIFE = 15
+
+_PEERS = (
+    f"local life = {PEER_LIFE}"
+    + """
+local function peers()
+  local found = {}
+  local stored = redis.call('HGETALL', KEYS[7])
+  for i = 1, #stored, 2 do
+    local slots, workers, clear, at = string.match(stored[i + 1], '(%d+) (%d+) (%d+) (%d+)')
+    local age = at and redis.call('TIME')[1] - at
+    if age and age <= life then
+      found[#found + 1] = {stored[i], tonumber(slots), tonumber(workers), clear - age}
+    end
+  end
+  return found
+end
+"""
+)
+_ANNOUNCE = f"""{_PEERS}
+local others = 0
+for _, peer in ipairs(peers()) do
+  if peer[1] ~= ARGV[2] then others = others + peer[2] end
+end
+if ARGV[4] ~= '' and others ~= tonumber(ARGV[4]) then return 0 end
+redis.call('HSET', KEYS[7], ARGV[2], ARGV[3] .. ' ' .. redis.call('TIME')[1])
+redis.call('EXPIRE', KEYS[7], life)
+return 1
+"""
 
 # The cost does not grow with the backlog. Jobs queue by priority, so the oldest is either the
 # next one, or the first of priority 100 behind all the webhooks of priority 50.
-_READ = """
+_READ = (
+    _PEERS
+    + """
 local oldest
 for _, list in ipairs({KEYS[1], KEYS[2]}) do
   local urgent = math.min(redis.call('ZCOUNT', KEYS[5], 0, 99), 10000)
@@ -43,8 +75,9 @@ for _, id in ipairs(redis.call('LRANGE', KEYS[4], 0, 9999)) do
 end
 return {redis.call('LLEN', KEYS[1]), redis.call('LLEN', KEYS[2]), redis.call('LLEN', KEYS[4]),
         redis.call('GET', KEYS[3]) or '', redis.call('GET', KEYS[6]) or '0', oldest or 0,
-        table.concat(jobs, '\\n')}
+        table.concat(jobs, '\\n'), peers()}
 """
+)
 
 # Jobs in `wait` arrived after the held ones, so they go behind them. The commands are those
 # that a full Redis still allows once a script has written.
@@ -108,6 +141,17 @@ class Job:
 
 
 @dataclass(frozen=True, slots=True)
+class Peer:
+    """What a daemon on this queue has announced."""
+
+    owner: str
+    slots: int
+    connected_workers: int
+    # For how long its main will not run the queue recovery.
+    seconds_clear: int
+
+
+@dataclass(frozen=True, slots=True)
 class QueueState:
     reading: QueueReading
     jobs: tuple[Job, ...]
@@ -115,6 +159,7 @@ class QueueState:
     held: bool
     # Jobs left in `paused` by a hold that ran out.
     stranded: int
+    peers: tuple[Peer, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -200,7 +245,7 @@ class Queue:
                     raise
 
     def read(self, now: float) -> QueueState:
-        waiting, paused, active, flag, arrivals, oldest, lines = self._run(_READ)
+        waiting, paused, active, flag, arrivals, oldest, lines, peers = self._run(_READ)
         held = flag.startswith(HOLD_PREFIX)
         jobs = []
         for line in lines.splitlines():
@@ -215,7 +260,15 @@ class Queue:
             arrivals=int(arrivals),
             paused=bool(flag) and not held,
         )
-        return QueueState(reading, tuple(jobs), held, stranded=0 if flag else paused)
+        stranded = 0 if flag else paused
+        return QueueState(reading, tuple(jobs), held, stranded, tuple(Peer(*p) for p in peers))
+
+    def announce(
+        self, owner: str, slots: int, workers: int, seconds_clear: float, expected: int | None
+    ) -> bool:
+        """Unless the other daemons' slots no longer add up to `expected`."""
+        numbers = f"{slots} {workers} {int(min(seconds_clear, 3600))}"
+        return bool(self._run(_ANNOUNCE, owner, numbers, "" if expected is None else str(expected)))
 
     def connections(self) -> list[Connection] | None:
         """Redis's clients on our database; None where an ACL or a provider hides them."""
@@ -235,6 +288,12 @@ class Queue:
             for id_, address, name, age, db in re.findall(pattern, listing, re.MULTILINE)
             if int(db) == self.endpoint.db
         ]
+
+    def sees_addresses(self, connections: list[Connection] | None) -> bool:
+        """Whether Redis sees the workers' own addresses, not those of a NAT or a proxy."""
+        server = self.endpoint.container
+        takers = {c.address for c in connections or () if c.takes_jobs}
+        return server is not None and not takers & server.addresses
 
     def execution_ids(self, jobs: list[Job]) -> list[int]:
         return [int(id_) for id_ in self._run(_EXECUTION_IDS, *(job.id for job in jobs))]

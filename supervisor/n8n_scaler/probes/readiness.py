@@ -20,11 +20,14 @@ class Readiness:
     def __contains__(self, worker: Container) -> bool:
         return worker.life in self._ready
 
+    def __len__(self) -> int:
+        return len(self._ready)
+
     def update(
         self,
         running: Sequence[Container],
         connections: list[Connection] | None,
-        redis_is_here: bool,
+        addresses_are_seen: bool,
         now: float,
     ) -> None:
         ready = self._ready & {worker.life for worker in running}
@@ -34,7 +37,7 @@ class Readiness:
         takers = [connection for connection in connections if connection.takes_jobs]
         for worker in sorted(running, key=lambda worker: worker.started_at):
             own = [c for c in takers if c.address in worker.addresses]
-            if not own and not (redis_is_here and worker.addresses):
+            if not own and not (addresses_are_seen and worker.addresses):
                 # Behind NAT addresses say nothing: take the first connection since it started.
                 age = now - worker.started_at - SHORTEST_BOOT
                 own = sorted((c for c in takers if c.age <= age), key=lambda c: c.age)[-1:]

@@ -9,7 +9,7 @@ import math
 from n8n_scaler.probes.queue import Connection
 from n8n_scaler.stack.instance import Instance
 
-# Connections made later than this after its start are reconnections, and date nothing.
+# Connections made later than this after its start may be reconnections.
 LONGEST_BOOT = 120.0
 # Ages are whole seconds, and the recovery itself takes a moment.
 BEFORE, AFTER = 1.5, 3.0
@@ -24,14 +24,29 @@ def seconds_clear(main: Instance, connections: list[Connection] | None, now: flo
     container = main.container
     if not container.running:
         return math.inf
+    interval = max(1.0, 60 * main.number("N8N_EXECUTIONS_QUEUE_RECOVERY_INTERVAL", 180))
+    started = container.started_at
     births = [now - c.age for c in connections or () if c.address in container.addresses]
-    births = [birth for birth in births if birth - container.started_at < LONGEST_BOOT]
-    # Bull's connections are the last, opened just before the first run.
-    first = min(births, default=container.started_at) - BEFORE
-    last = max(births, default=container.started_at + LONGEST_BOOT) + AFTER
+    early = [birth for birth in births if birth - started < LONGEST_BOOT]
+    if not early:
+        # Either it has reconnected since, or its boot was a long one.
+        spans = [
+            (started, started + LONGEST_BOOT),
+            *([(min(births), max(births))] if births else []),
+        ]
+    elif interval > 2 * LONGEST_BOOT:
+        spans = [(started, max(early))]
+    else:
+        # Bull's connections are the last, opened just before the first run.
+        spans = [(min(early), max(early))]
+    return min(_clear(first - BEFORE, last + AFTER, interval, now) for first, last in spans)
+
+
+def _clear(first: float, last: float, interval: float, now: float) -> float:
+    """Given that the first run fell between `first` and `last`."""
     if now <= last + AFTER:
         return 0.0
-    interval = max(1.0, 60 * main.number("N8N_EXECUTIONS_QUEUE_RECOVERY_INTERVAL", 180))
     period = interval / 2 if interval / 2 - (last - first) >= USEFUL_GAP else interval
     runs, into_period = divmod(now - first, period)
-    return 0.0 if into_period <= last - first + runs * DRIFT else period - into_period
+    drift = min(runs * DRIFT, period / 2)
+    return 0.0 if into_period <= last - first + drift else period - into_period

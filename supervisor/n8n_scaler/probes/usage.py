@@ -30,7 +30,7 @@ class UsageMeter:
             memory, cpu_seconds = (
                 self._version_1() if "memory" in self._groups else self._version_2()
             )
-        except (OSError, KeyError):
+        except (OSError, KeyError, ValueError):
             return None
         now, last = time.monotonic(), self._last
         self._last = (now, cpu_seconds)

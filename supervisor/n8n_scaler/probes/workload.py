@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from n8n_scaler.model import FinishedJob, Worker
+from n8n_scaler.policy.bounds import DEFAULT_WORKER_MEMORY
 from n8n_scaler.probes.queue import Job
 
 # Workflows change, so a peak is forgotten after a week in which nothing has reached it.
 PEAK_LIFE = 7 * 86400.0
 LONGEST_PLAUSIBLE_JOB = 86400.0
+# About half a minute under load: a job's first moments say nothing about its peak.
+READINGS_TO_TRUST = 120
 
 
 @dataclass
@@ -29,6 +32,8 @@ class Workload:
     boot_seconds: float = 5.0
     # By id: the job, and when it began on the monotonic clock.
     _running: dict[str, tuple[Job, float]] = field(default_factory=dict)
+    _loaded_readings: int = 0
+    _largest: int = 0
 
     def follow_jobs(self, jobs: Sequence[Job], now: float, clock: float) -> tuple[FinishedJob, ...]:
         """Returns those that have ended since the last call."""
@@ -53,7 +58,12 @@ class Workload:
     def follow_workers(self, workers: Sequence[Worker], now: float) -> None:
         for worker in workers:
             if worker.memory_bytes and 2 * (worker.active_jobs or 0) >= worker.concurrency:
-                self.memory.offer(worker.memory_bytes, now)
+                self._loaded_readings += 1
+                self._largest = max(self._largest, worker.memory_bytes)
+                trusted = self.memory.value or self._loaded_readings >= READINGS_TO_TRUST
+                if trusted or self._largest > DEFAULT_WORKER_MEMORY:
+                    self.memory.offer(self._largest, now)
+                    self._largest = 0
 
     def booted_in(self, seconds: float) -> None:
         self.boot_seconds = 0.7 * self.boot_seconds + 0.3 * min(seconds, 60.0)

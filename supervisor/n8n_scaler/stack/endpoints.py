@@ -1,6 +1,5 @@
 """Where a worker's Redis and Postgres are, and how to reach them from the host."""
 
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from urllib.parse import unquote, urlsplit
@@ -49,11 +48,6 @@ class DatabaseEndpoint:
     container: Container | None
 
 
-def string(instance: Instance, name: str, default: str = "") -> str:
-    """A text setting, trimmed and out of its quotes, as n8n reads it."""
-    return re.sub(r"""^(['"])(.*)\1$""", r"\2", instance.text(name, default).strip())
-
-
 def without_credentials(host: str) -> str:
     """People paste a whole URL, password and all, where n8n wants a host name."""
     return host.rpartition("@")[2]
@@ -61,12 +55,12 @@ def without_credentials(host: str) -> str:
 
 def queue_identity(instance: Instance) -> tuple[str, int, int, str, str]:
     """Host, port, database, prefix and queue name."""
-    pool = string(instance, "N8N_WORKER_POOL_NAME")
+    pool = instance.text("N8N_WORKER_POOL_NAME")
     return (
-        string(instance, "QUEUE_BULL_REDIS_HOST", "localhost"),
+        instance.text("QUEUE_BULL_REDIS_HOST", "localhost"),
         int(instance.number("QUEUE_BULL_REDIS_PORT", 6379)),
         int(instance.number("QUEUE_BULL_REDIS_DB", 0)),
-        string(instance, "QUEUE_BULL_PREFIX", "bull"),
+        instance.text("QUEUE_BULL_PREFIX", "bull"),
         f"jobs-{pool}" if pool else "jobs",
     )
 
@@ -74,7 +68,7 @@ def queue_identity(instance: Instance) -> tuple[str, int, int, str, str]:
 def find_redis(
     worker: Instance, project: list[Container], neighbours: Neighbours, override: schema.Redis
 ) -> RedisEndpoint:
-    if string(worker, "QUEUE_BULL_REDIS_CLUSTER_NODES"):
+    if worker.text("QUEUE_BULL_REDIS_CLUSTER_NODES"):
         raise Unsupported(
             f"{worker.container.name} uses Redis Cluster (QUEUE_BULL_REDIS_CLUSTER_NODES), where "
             "workers cannot be drained safely. n8n-scaler needs a single Redis or Valkey server."
@@ -87,7 +81,7 @@ def find_redis(
         addresses += [(ip.replace("0.0.0.0", "127.0.0.1"), p) for ip, p in server.published(port)]
     authority = worker.env.get("NODE_EXTRA_CA_CERTS")
     tls = worker.flag("QUEUE_BULL_REDIS_TLS")
-    password = string(worker, "QUEUE_BULL_REDIS_PASSWORD")
+    password = worker.text("QUEUE_BULL_REDIS_PASSWORD")
     endpoint = RedisEndpoint(
         label=f"{without_credentials(host)}:{port}",
         addresses=tuple(addresses[:2]),
@@ -96,7 +90,7 @@ def find_redis(
         queue=queue,
         # n8n carries on when a Redis that has no password rejects its own. Such a Redis accepts
         # any password for the user `default`.
-        username=string(worker, "QUEUE_BULL_REDIS_USERNAME") or ("default" if password else ""),
+        username=worker.text("QUEUE_BULL_REDIS_USERNAME") or ("default" if password else ""),
         password=password,
         tls=tls,
         # Docker vouches for a container's address, which no certificate names.
@@ -130,16 +124,16 @@ def find_database(
 ) -> DatabaseEndpoint | None:
     if worker.choice("DB_TYPE", "sqlite") != "postgresdb":
         return None
-    host = string(worker, "DB_POSTGRESDB_HOST", "localhost")
+    host = worker.text("DB_POSTGRESDB_HOST", "localhost")
     port = int(worker.number("DB_POSTGRESDB_PORT", 5432))
     return DatabaseEndpoint(
         label=f"{without_credentials(host)}:{port}",
         port=port,
-        database=string(worker, "DB_POSTGRESDB_DATABASE", "n8n"),
-        schema=string(worker, "DB_POSTGRESDB_SCHEMA", "public"),
-        table_prefix=string(worker, "DB_TABLE_PREFIX"),
-        user=string(worker, "DB_POSTGRESDB_USER", "postgres"),
-        password=string(worker, "DB_POSTGRESDB_PASSWORD"),
+        database=worker.text("DB_POSTGRESDB_DATABASE", "n8n"),
+        schema=worker.text("DB_POSTGRESDB_SCHEMA", "public"),
+        table_prefix=worker.text("DB_TABLE_PREFIX"),
+        user=worker.text("DB_POSTGRESDB_USER", "postgres"),
+        password=worker.text("DB_POSTGRESDB_PASSWORD"),
         container=_locate(host, worker.container, project, neighbours)[0],
     )
 

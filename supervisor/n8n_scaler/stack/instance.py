@@ -41,6 +41,10 @@ class Instance:
         return replace(self, process=replace(self.process, env=env))
 
     def text(self, name: str, default: str = "") -> str:
+        """Trimmed and out of its quotes, as n8n reads text."""
+        return re.sub(r"""^(['"])(.*)\1$""", r"\2", self._raw(name, default).strip())
+
+    def _raw(self, name: str, default: str = "") -> str:
         """The plain variable beats NAME_FILE, even when it is empty."""
         if name in self.env:
             return self.env[name]
@@ -51,18 +55,17 @@ class Instance:
     def number(self, name: str, default: float) -> float:
         try:
             # JavaScript reads an empty string as 0.
-            number = float(self.text(name, str(default)).strip() or 0)
+            number = float(self._raw(name, str(default)).strip() or 0)
         except ValueError:
             return default
         return number if math.isfinite(number) else default
 
     def flag(self, name: str, default: bool = False) -> bool:
         meanings = {"true": True, "1": True, "false": False, "0": False}
-        return meanings.get(self.text(name).lower(), default)
+        return meanings.get(self._raw(name).lower(), default)
 
     def choice(self, name: str, default: str) -> str:
-        """n8n trims and unquotes a setting that has a fixed set of values."""
-        return self.text(name).strip().strip("'\"") or default
+        return self.text(name) or default
 
     @property
     def queue_mode(self) -> bool:

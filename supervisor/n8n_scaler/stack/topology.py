@@ -78,6 +78,7 @@ class Stack:
         def definition(worker: Instance) -> tuple[str, str | None]:
             return worker.container.image_id, worker.container.labels.get(marks.CONFIG_HASH)
 
-        current = {definition(w) for w in self.workers if not w.container.temporary}
+        pool = self.workers if extra.role is Role.WORKER else self.webhooks
+        current = {definition(w) for w in pool if not w.container.temporary}
         outdated = bool(current) and definition(extra) not in current
         return outdated or self.main_differing_from(extra) is not None

@@ -1,0 +1,99 @@
+"""The daemon dies or hangs after each step, under load."""
+
+import signal
+
+import pytest
+
+from tests.support.faults import doomed_executable
+from tests.support.waiting import wait_until
+from tests.support.watching import EAGER, layout, runners_by_worker, wait_for_layout
+
+MIX = [("sleep", 0.05), ("sleep", 2), ("code", 0.3)]
+
+
+@pytest.fixture
+def scaler(stack, make_scaler, tmp_path):
+    return make_scaler(stack.name, executable=doomed_executable(tmp_path))
+
+
+def keep(count):
+    return EAGER + f"[workers]\nmin = {count}\nmax = {count}"
+
+
+def die_after(scaler, step, workers, **env):
+    daemon = scaler.start(keep(workers), wait=False, env={"DIE_AFTER": step, **env})
+    if not env:
+        assert daemon.wait() == -signal.SIGKILL
+    return daemon
+
+
+def wait_for_release(stack):
+    def flowing():
+        with stack.redis as client:
+            return not client.exists("bull:jobs:meta-paused", "bull:jobs:paused")
+
+    wait_until(flowing, 15, "the hold to end")
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [("create", "hold"), ("start:2", "signal")],
+        pytest.param(
+            [("start", "rename"), ("create:2", "stop"), ("start", "remove")], marks=pytest.mark.long
+        ),
+    ],
+    ids=["first", "rest"],
+)
+def test_a_daemon_killed_while_scaling(stack, scaler, steps):
+    stack.start(runner=True)
+    before = layout(stack)
+    with stack.steady(3, MIX):
+        for while_adding, while_draining in steps:
+            die_after(scaler, while_adding, 2)
+            scaler.start(keep(2))
+            stack.wait_workers(2)
+            wait_until(lambda: list(runners_by_worker(stack).values()) == [1, 1], what="runners")
+            scaler.kill()
+
+            die_after(scaler, while_draining, 1)
+            wait_for_release(stack)
+            scaler.start(keep(1))
+            wait_for_layout(stack, before)
+            scaler.kill()
+    stack.assert_nothing_lost()
+
+
+def test_a_daemon_frozen_inside_a_hold(stack, scaler):
+    stack.start()
+    before = layout(stack)
+    scaler.start(keep(2))
+    stack.wait_workers(2)
+    scaler.stop()
+    with stack.steady(3, MIX[:2]):
+        daemon = die_after(scaler, "hold", 1, DIE_BY="SIGSTOP")
+        wait_until(lambda: stack.queue()["paused"], what="held jobs")
+        assert scaler.status()["daemon"]["unresponsive_pid"] == daemon.pid
+        wait_for_release(stack)
+        daemon.popen.send_signal(signal.SIGCONT)
+        wait_for_layout(stack, before)
+    stack.assert_nothing_lost()
+
+
+@pytest.mark.long
+def test_a_daemon_killed_during_a_rollout(stack, scaler):
+    stack.start(runner=True, timers=300)
+    before = layout(stack)
+    # The first two containers created and started are the cover and its runner.
+    steps = "rename update signal create:3 start:3 rename:2 create:4 start:4 remove"
+    with stack.steady(2, MIX):
+        for step in steps.split():
+            daemon = scaler.start(keep(1), env={"DIE_AFTER": step})
+            assert scaler.run("restart").returncode == 1
+            assert daemon.wait() == -signal.SIGKILL
+            scaler.start(keep(1))
+            wait_for_layout(stack, before)
+            stack.wait_workers(1)
+            wait_until(lambda: list(runners_by_worker(stack).values()) == [1], what="its runner")
+            scaler.stop()
+    stack.assert_nothing_lost()

@@ -1,0 +1,108 @@
+"""Workers that die, stick or swell, and stops that are meant."""
+
+import pytest
+
+from tests.support.containers import run_in
+from tests.support.faults import signal_n8n
+from tests.support.waiting import assert_stays, wait_until
+from tests.support.watching import EAGER, layout, wait_for_layout
+
+
+def test_a_crash_is_mended_and_a_stop_is_respected(stack, scaler):
+    stack.start(worker={"restart": "no"})
+    before = layout(stack)
+    scaler.start(EAGER)
+
+    stack.container("worker").kill()
+    scaler.wait_for_log(r"\[worker_crashed\] Replacing")
+    scaler.wait_for_log("is ready after")
+    wait_for_layout(stack, before)
+
+    stack.compose("stop", "worker")
+    stack.burst(30, 1)
+    scaler.wait_for_reason("stack_stopped")
+    scaler.kill()
+    scaler.start(EAGER + "[workers]\nmin = 2\nmax = 2")
+    assert_stays(lambda: not stack.workers(), 2)
+
+    stack.compose("start", "worker")
+    stack.wait_workers(2)
+    stack.assert_nothing_lost()
+
+
+def test_a_worker_that_takes_no_jobs_is_replaced_without_a_kill(stack, scaler):
+    stack.start(timers=300)
+    before, stuck = layout(stack), stack.container("worker")
+    scaler.start(EAGER + "[workers]\nstuck_after = 5")
+    signal_n8n(stuck, "STOP")
+    # Its pending pops would still take jobs.
+    with stack.redis as client:
+        for each in client.client_list():
+            if each["name"].endswith(":am9icw=="):
+                client.client_kill_filter(_id=each["id"])
+
+    stack.burst(3, 0)
+    scaler.wait_for_reason("workers_stuck")
+    assert len(stack.workers(stopped=True)) == 1
+    scaler.wait_for_log(r"\[workers_stuck\] Replacing")
+    stack.assert_nothing_lost()
+
+    scaler.wait_for_log(f"Signalled {stuck.name}")
+    signal_n8n(stuck, "CONT")
+    wait_until(lambda: stuck not in stack.workers(stopped=True), what="the stuck worker to go")
+    wait_for_layout(stack, before)
+
+
+def test_no_worker_is_added_while_postgres_has_no_connections(stack, scaler):
+    stack.start(concurrency=2)
+    scaler.start(EAGER + "[workers]\nmax = 2")
+    postgres = stack.container("postgres")
+    (room,) = stack.sql(
+        "SELECT current_setting('max_connections')::int - count(*) AS free"
+        " FROM pg_stat_activity WHERE datid IS NOT NULL AND usesysid IS NOT NULL"
+    )
+    stack.burst(4, 0)
+    hog = "psql -U n8n -c 'SELECT pg_sleep(60)' >/dev/null 2>&1 &"
+    run_in(postgres, "sh", "-c", f"for i in $(seq {room['free'] + 1}); do {hog} done; sleep 2")
+    try:
+        with stack.steady(3, [("plain", 2)]):
+            scaler.wait_for_reason("database_full")
+            assert_stays(lambda: len(stack.workers(stopped=True)) == 1, 2)
+    finally:
+        postgres.exec_run(["pkill", "-INT", "psql"])
+    stack.burst(10, 2)
+    wait_until(lambda: len(stack.workers()) == 2, what="a second worker")
+
+
+@pytest.mark.long
+def test_a_worker_near_its_memory_limit_is_recycled(stack, scaler):
+    stack.start(timers=300, worker={"mem_limit": "1g", "shm_size": "1g"})
+    before, swollen = layout(stack), stack.container("worker")
+    scaler.start(EAGER)
+
+    def swell():
+        used = scaler.status()["workers"][0]["memory_bytes"] // 2**20
+        if (missing := 920 - used) > 0:
+            run_in(swollen, "sh", "-c", f"head -c {missing}M /dev/zero >>/dev/shm/ballast")
+        return "near its memory limit" in scaler.log
+
+    with stack.steady(1, [("sleep", 3)]):
+        wait_until(swell, 90, "a recycle", interval=2)
+        wait_until(lambda: swollen not in stack.workers(stopped=True), what="its successor")
+    stack.assert_nothing_lost()
+    wait_for_layout(stack, before)
+
+
+@pytest.mark.long
+def test_a_worker_that_runs_out_of_memory_again_and_again_is_retried_ever_later(stack, scaler):
+    stack.start(worker={"restart": "no"})
+    worker = stack.container("worker")
+    worker.stop()
+    worker.update(mem_limit="80m", memswap_limit="80m")
+    worker.start()
+    worker.wait(timeout=60)
+    scaler.start(EAGER)
+    scaler.wait_for_log("it ran out of memory")
+    status = scaler.wait_for_status(lambda s: "2 failures" in s["decision"]["message"], 60)
+    assert status["decision"]["reason"] == "crash_loop"
+    assert len(stack.workers(stopped=True)) == 1
