@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 WHEELHOUSE := .venv/wheelhouse/filled
 
-.PHONY: test test-unit test-long lint demo bench
+.PHONY: test test-unit test-long lint demo bench bench-cost
 
 test: $(INSTALLED) $(WHEELHOUSE)
 	tests/with-engine $(BIN)/pytest -m "not long" $(ARGS)
@@ -24,6 +24,9 @@ demo: $(INSTALLED)
 
 bench: $(INSTALLED)
 	tests/with-engine $(BIN)/python -m tests.bench $(ARGS)
+
+bench-cost: $(INSTALLED)
+	tests/with-engine $(BIN)/python -m tests.bench.cost $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

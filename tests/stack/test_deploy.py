@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.containers import environment_of
 from tests.support.environment import N8N_IMAGE
+from tests.support.stack import STORES
 from tests.support.waiting import wait_until
 from tests.support.watching import EAGER, capacity_never_below, layout, wait_for_layout
 
@@ -18,7 +19,7 @@ def change(stack, service, **variables):
 
 
 @pytest.fixture
-def next_version(docker):
+def next_version(docker, stack):
     """The same n8n under another version's label."""
     container = docker.containers.create(N8N_IMAGE)
     image = container.commit(
@@ -26,6 +27,7 @@ def next_version(docker):
     )
     container.remove()
     yield "scalertest-n8n:next"
+    stack.remove_containers(keep=STORES)
     docker.images.remove(image.id, force=True)
 
 
@@ -60,7 +62,7 @@ def test_nothing_is_touched_without_a_change_or_with_a_bad_one(stack, scaler):
     assert "cannot be read here" in scaler.run("deploy").stderr
 
 
-def test_an_upgrade_goes_main_then_processors_then_workers(next_version, stack, scaler):
+def test_an_upgrade_goes_main_then_processors_then_workers(stack, next_version, scaler):
     stack.start(timers=300, runner=True, webhook=True)
     stores = ids(stack, "postgres", "redis")
     scaler.start(EAGER)

@@ -1,5 +1,6 @@
 """Files that a worker has and its image lacks, carried over to a copy before it starts."""
 
+import re
 import tarfile
 import tempfile
 from pathlib import PurePosixPath
@@ -10,6 +11,7 @@ from n8n_scaler.fleet.definition import anonymous_volumes
 from n8n_scaler.stack.container import Container
 from n8n_scaler.stack.engine import Engine
 from n8n_scaler.stack.instance import Instance
+from n8n_scaler.stack.process import is_wrapped
 
 # n8n sleeps 10 s at boot if it finds this marker, which a running sibling keeps in a shared
 # folder, and which each booting sibling writes again. Any clean exit removes it just the same.
@@ -24,35 +26,42 @@ def sweep_crash_marker(engine: Engine, container_id: str, folder: str) -> None:
     engine.exec_start(engine.exec_create(container_id, command)["Id"], detach=True)
 
 
-def added_by_compose(container: Container) -> list[str]:
+def carry_secrets(engine: Engine, source: Container, target: Container) -> None:
+    _carry(engine, source, target, _added_by_compose(target), overwrite=False)
+
+
+def carry_to_n8n(engine: Engine, instance: Instance, source: Container, target: Container) -> None:
+    """Community and custom nodes, and the encryption key where no variable gives it."""
+    names = ["nodes", "custom", *([] if instance.text("N8N_ENCRYPTION_KEY") else ["config"])]
+    paths = [f"{instance.folder}/{name}" for name in names]
+    # Another image may bring newer nodes of its own.
+    _carry(engine, source, target, paths, overwrite=source.image_id == target.image_id)
+    carry_secrets(engine, source, target)
+
+
+def _added_by_compose(container: Container) -> list[str]:
     """Where Compose may have written secrets and configs that are not files on the host."""
     named = [value for name, value in container.env.items() if name.endswith("_FILE")]
-    wrapped = container.command[0] != "tini"
-    return [path for path in (*named, *(container.command if wrapped else ())) if path[:1] == "/"]
+    scripts = container.command if is_wrapped(container) else ()
+    return [path for path in (*named, *scripts) if re.fullmatch(r"(/[\w.-]+)+", path)]
 
 
-def of_n8n(instance: Instance) -> list[str]:
-    """Community and custom nodes, and the encryption key where no variable gives it."""
-    own = [f"{instance.folder}/{name}" for name in ("nodes", "custom")]
-    if not instance.text("N8N_ENCRYPTION_KEY"):
-        own.append(f"{instance.folder}/config")
-    return own + added_by_compose(instance.container)
-
-
-def carry(engine: Engine, source: Container, target: Container, paths: list[str]) -> None:
-    private = anonymous_volumes(source).items() - anonymous_volumes(target).items()
-    mounted = {mount["Destination"] for mount in target.raw["Mounts"]} - dict(private).keys()
+def _carry(
+    engine: Engine, source: Container, target: Container, paths: list[str], overwrite: bool
+) -> None:
+    private = dict(anonymous_volumes(source).items() - anonymous_volumes(target).items())
+    mounted = {mount["Destination"] for mount in target.raw["Mounts"]} - private.keys()
     mounted |= (target.raw["HostConfig"].get("Tmpfs") or {}).keys()
-    wanted = [PurePosixPath(path) for path in dict.fromkeys(paths)]
-    wanted = [path for path in wanted if not any(map(path.is_relative_to, mounted))]
-    if not wanted:
-        return
-    # What is unchanged since the image must come from the copy's own image, which may be newer.
-    changed = {change["Path"] for change in engine.diff(source.id) or []}
-    for path in wanted:
-        volume = next((v for v in dict(private) if path.is_relative_to(v)), None)
-        if volume or str(path) in changed:
-            _carry_one(engine, source, target, path, PurePosixPath(volume or "/"))
+    for path in map(PurePosixPath, dict.fromkeys(paths)):
+        shared = any(map(path.is_relative_to, mounted))
+        if not shared and (overwrite or not _exists(engine, target, path)):
+            volume = next((volume for volume in private if path.is_relative_to(volume)), "/")
+            _carry_one(engine, source, target, path, PurePosixPath(volume))
+
+
+def _exists(engine: Engine, container: Container, path: PurePosixPath) -> bool:
+    url = f"{engine.base_url}/v{engine.api_version}/containers/{container.id}/archive"
+    return engine.head(url, params={"path": str(path)}, timeout=engine.timeout).ok
 
 
 def _carry_one(

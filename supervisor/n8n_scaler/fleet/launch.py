@@ -83,12 +83,12 @@ def start_sidecar(site: Site, model: Container, worker: Container) -> None:
     sidecar = _create_numbered(
         site, model.service, partial(definition.extra_sidecar, model, worker)
     )
-    files.carry(site.engine, model, sidecar, files.added_by_compose(model))
+    files.carry_secrets(site.engine, model, sidecar)
     site.engine.start(sidecar.id)
 
 
 def start(site: Site, design: Design, container: Container) -> None:
-    files.carry(site.engine, design.files_from, container, files.of_n8n(design.instance))
+    files.carry_to_n8n(site.engine, design.instance, design.files_from, container)
     site.engine.start(container.id)
     # It may have exited already, which the wait for readiness reports better.
     with suppress(APIError):

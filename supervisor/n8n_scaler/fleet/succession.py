@@ -93,7 +93,7 @@ def succeed_sidecar(site: Site, old: Container, model: Container, worker: Contai
     site.mark(old, Intent.REPLACING)
     body = definition.replacement_sidecar(model, old, worker, _tag_is_current(site, model))
     new = launch.create(site, old.name, body)
-    files.carry(site.engine, old, new, files.added_by_compose(model))
+    files.carry_secrets(site.engine, old, new)
     site.engine.start(new.id)
 
 
