@@ -51,13 +51,13 @@ class SystemdHost:
         script = 'mkdir -p "$(dirname "$1")" && printf %s "$2" >"$1"'
         self.run("sh", "-c", script, "sh", path, text)
 
-    def scaler(self, *arguments, status=0, user="root", docker_host=DOCKER_HOST):
+    def scaler(self, *arguments, status=0, user="root", docker_host=DOCKER_HOST, env=None):
         """Run a command, check its exit status, and return all that it printed."""
         code, output = self.container.exec_run(
             [PYTHON, "-m", "n8n_scaler", *arguments],
             user=user,
             workdir=HOME,
-            environment={"DOCKER_HOST": docker_host} if docker_host else {},
+            environment=({"DOCKER_HOST": docker_host} if docker_host else {}) | (env or {}),
         )
         assert code == status and b"Traceback" not in output, output.decode()
         return output.decode()
