@@ -18,6 +18,7 @@ from n8n_scaler.history.sampler import Sampler
 from n8n_scaler.history.simulator import simulate, simulate_pieces
 from n8n_scaler.history.world import Server, World
 from n8n_scaler.model import WorkerState
+from n8n_scaler.policy.boots import STAGGER
 from tests.bench.baselines import Keda, Threshold
 from tests.support.histories import minute, store
 
@@ -83,7 +84,7 @@ def test_the_policys_boots_are_staggered():
 
     simulate(Load([Job(0, 20)] * 45, 15), ByPolicy(SETTINGS, watch=watch), Server())
     first, second, *_ = booted.values()
-    assert second - first == 2.5
+    assert second - first == STAGGER
 
 
 def test_an_idle_week_is_skipped():

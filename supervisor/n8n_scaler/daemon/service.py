@@ -1,10 +1,12 @@
 """The daemon as a process: start-up, signals, reload, and who listens to it."""
 
+import gc
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from n8n_scaler.config import paths
 from n8n_scaler.config.schema import Settings
@@ -17,7 +19,9 @@ from n8n_scaler.daemon.systemd import Notifier
 from n8n_scaler.errors import ScalerError
 from n8n_scaler.fleet.definition import differences
 from n8n_scaler.history.recorder import Recorder
-from n8n_scaler.model import Event, EventKind, Level
+from n8n_scaler.model import Blueprint, Event, EventKind, Level, Obstacle, Reason, Snapshot
+from n8n_scaler.policy.decide import decide
+from n8n_scaler.policy.memory import Memory
 from n8n_scaler.probes.host import SHORTEST_SAMPLE, HostProbe
 from n8n_scaler.probes.observer import Observer
 from n8n_scaler.stack.discovery import find_project
@@ -86,6 +90,9 @@ class Service:
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
+        # From here on, collect often and look only at what is new.
+        gc.freeze()
+        gc.set_threshold(700)
         self._notifier.ready()
         if not (assembled := self._start()):
             return
@@ -130,6 +137,7 @@ class Service:
                         else EngineUnreachable(explain(error))
                     ) from None
                 message = f"Waiting: {explain(error)}"
+                self._alert_while_waiting(error)
             if message != said:
                 said = message
                 self._say(message, Level.WARNING)
@@ -139,13 +147,29 @@ class Service:
                 self._reload()
         return None
 
+    def _alert_while_waiting(self, error: BaseException) -> None:
+        """Docker may never come up after a reboot, and nobody is watching."""
+        settings = self._settings
+        lost = isinstance(error, EngineUnreachable) or not isinstance(error, ScalerError)
+        blind = Obstacle(
+            Reason.DOCKER_UNREACHABLE if lost else Reason.STACK_STOPPED, explain(error)
+        )
+        snapshot = Snapshot(time.monotonic(), None, None, (), Blueprint(1, 0), blind=blind)
+        alerts = self._alerts_for(settings.project or "n8n", settings)
+        alerts.tick(snapshot, decide(snapshot, settings, Memory())[0])
+
+    def _alerts_for(self, project: str, settings: Settings) -> Alerts:
+        warn = partial(self._say, level=Level.WARNING)
+        self._alerts = self._alerts or Alerts(settings.alerts, project, warn)
+        self._alerts.configure(settings.alerts)
+        return self._alerts
+
     def _listen(self, daemon: Daemon, settings: Settings, before: Settings | None) -> None:
         self._log = Log(settings.log.format)
         if self._mode is Mode.SCALE:
             folder = paths.state_root() / daemon.project
             self._recorder = self._recorder or Recorder(folder, daemon.warn)
-            self._alerts = self._alerts or Alerts(settings.alerts, daemon.project, daemon.warn)
-            self._alerts.configure(settings.alerts)
+            self._alerts_for(daemon.project, settings)
             if before is None or settings.metrics != before.metrics:
                 self._serve_metrics(daemon, settings)
         listeners = (self._log, self._notifier, self._recorder, self._alerts, self._metrics)

@@ -249,11 +249,7 @@ class Fleet:
         site = self.site
         design = launch.design_of(site.stack, sleeper)
         claim.note, claim.arriving, claim.returning = "its successor is booting", None, True
-        try:
-            take_over(site, sleeper.container, design, revert=False)
-        except BootFailed:
-            park(site, sleeper.container.id)
-            raise
+        take_over(site, sleeper.container, design, revert=False)
 
     def _scale_in(self, instance: Instance, claim: Claim) -> None:
         try:

@@ -10,7 +10,7 @@ from docker.errors import APIError, NotFound
 
 from n8n_scaler.fleet import definition, files, launch
 from n8n_scaler.fleet.definition import Design
-from n8n_scaler.fleet.drain import abandon_boot
+from n8n_scaler.fleet.drain import abandon_boot, park
 from n8n_scaler.fleet.launch import BootFailed
 from n8n_scaler.fleet.site import Claim, Site
 from n8n_scaler.model import EventKind, StopCause
@@ -116,8 +116,12 @@ def _undo(
             site.remove(container)
     if new.id != old.id:
         site.remove(new)
+    # Stopped and unmarked, a worker that exited cleanly would look stopped by its owner.
     for container in (old, *sidecars):
-        site.unmark(container.id)
         if restart and not container.temporary:
             site.engine.start(container.id)
+        if container is old and not restart and old.exit_code == 0:
+            park(site, old.id)
+        else:
+            site.unmark(container.id)
     site.refresh()

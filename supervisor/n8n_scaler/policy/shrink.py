@@ -8,7 +8,8 @@ from n8n_scaler.policy.situation import Situation
 
 
 def shrink(now: Situation) -> Decision | None:
-    if min(now.count, len(now.live)) <= now.bounds.min or now.last_of_service:
+    ready = sum(worker.state is WorkerState.READY for worker in now.live)
+    if min(now.count, ready) <= now.bounds.min or now.last_of_service:
         return None
     victim = _least_busy(now)
     if victim is None:
