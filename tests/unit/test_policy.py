@@ -1,0 +1,310 @@
+"""Load stories, told in seconds. A worker has 10 slots and a budget of 1 GiB unless said."""
+
+from dataclasses import replace
+
+import pytest
+
+from n8n_scaler.config.schema import Limits, ScaleIn, ScaleOut, Workers
+from n8n_scaler.model import Action, Bounds, Obstacle, Reason, Steering, StopCause, WorkerState
+from n8n_scaler.words import GIB, MIB
+from tests.support.stories import IDLE, Story, crew, host, jobs, outcome, stopped, worker
+
+OUT, IN, HOLD = Action.SCALE_OUT, Action.SCALE_IN, Action.HOLD
+BACKLOG = jobs(waiting=90, active=10)
+FULL = crew(10)
+
+
+def test_an_idle_stack_is_left_alone():
+    assert {outcome(d) for d in Story().during(0, 60)} == {(HOLD, Reason.STEADY)}
+
+
+def test_a_backlog_adds_at_once_all_that_it_needs():
+    decision = Story().at(0, queue=jobs(waiting=22, active=10), workers=FULL)
+    assert outcome(decision) == (OUT, Reason.BACKLOG)
+    assert decision.add == (10, 10, 10)
+
+
+def test_nearly_full_slots_add_a_worker_before_anything_waits():
+    story = Story()
+    assert story.at(0, queue=jobs(active=5), workers=crew(5)).action is HOLD
+    decision = story.at(1, queue=jobs(active=10), workers=FULL)
+    assert (outcome(decision), decision.add) == ((OUT, Reason.NEARLY_FULL), (10,))
+
+
+def test_a_booting_worker_is_supply():
+    booting = worker("new", WorkerState.STARTING, extra=True)
+    decision = Story().at(0, queue=jobs(waiting=4, active=10), workers=(*FULL, booting))
+    assert outcome(decision) == (HOLD, Reason.BOOTING)
+
+
+def test_a_draining_worker_is_not_supply():
+    leaving = worker("old", WorkerState.DRAINING, extra=True)
+    assert Story().at(0, queue=jobs(waiting=4, active=10), workers=(*FULL, leaving)).add == (10,)
+
+
+def test_jobs_must_have_waited_for_as_long_as_configured():
+    story = Story(scale_out=ScaleOut(after=5.0))
+    early = story.during(0, 4, queue=BACKLOG, workers=FULL)
+    assert {outcome(d) for d in early} == {(HOLD, Reason.BACKLOG_BRIEF)}
+    assert story.at(5).action is OUT
+
+
+def test_a_backlog_that_will_be_gone_before_a_boot_adds_nothing():
+    story = Story(workers=Workers(max=3))
+    story.at(0, queue=jobs(waiting=300, active=10), workers=FULL, steering=Steering(paused=True))
+    story.at(1, queue=jobs(waiting=160, active=10))
+    decision = story.at(2, queue=jobs(waiting=20, active=10), steering=Steering())
+    assert outcome(decision) == (HOLD, Reason.BACKLOG_BRIEF)
+
+
+def test_remote_workers_are_supply():
+    busy = {"queue": jobs(waiting=2, active=30), "workers": FULL}
+    assert len(Story().at(0, **busy).add) == 3
+    assert len(Story().at(0, **busy, remote_workers=2).add) == 1
+
+
+def test_pegged_cpu_holds_and_says_so_with_numbers():
+    decision = Story().during(0, 20, queue=BACKLOG, workers=FULL, host=host(cpu=97))[-1]
+    assert outcome(decision) == (HOLD, Reason.CPU_PEGGED)
+    assert all(number in decision.message for number in ("90 jobs", "97%", "85%"))
+
+
+def test_a_spike_of_cpu_is_not_pegged():
+    story = Story()
+    story.during(0, 20)
+    assert story.during(21, 22, queue=BACKLOG, workers=FULL, host=host(cpu=100))[-1].action is OUT
+
+
+def test_pegged_cpu_must_fall_well_under_the_limit():
+    just_under = {"queue": BACKLOG, "workers": FULL, "host": host(cpu=84)}
+    assert Story().during(0, 30, **just_under)[-1].action is OUT
+    story = Story()
+    story.during(0, 30, host=host(cpu=100))
+    assert {d.reason for d in story.during(31, 90, **just_under)} == {Reason.CPU_PEGGED}
+    assert story.during(91, 120, host=host(cpu=40))[-1].action is OUT
+
+
+def test_what_our_own_boots_burn_is_not_pegged():
+    burning = host(cpu=100, boot_cpu=60)
+    assert Story().during(0, 20, queue=BACKLOG, workers=FULL, host=burning)[-1].action is OUT
+
+
+def test_the_minimum_is_restored_whatever_the_cpu():
+    decision = Story(workers=Workers(min=3)).during(0, 20, host=host(cpu=100))[-1]
+    assert (outcome(decision), decision.add) == ((OUT, Reason.BELOW_MIN), (10, 10))
+
+
+@pytest.mark.parametrize(("available", "added"), [(1535, 0), (1536, 1), (2560, 2)])
+def test_only_as_many_are_added_as_memory_holds_beyond_the_reserve(available, added):
+    decision = Story().at(0, queue=BACKLOG, workers=FULL, host=host(available=available * MIB))
+    assert len(decision.add) == added
+    assert decision.reason is (Reason.BACKLOG if added else Reason.MEMORY_LOW)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        worker("new", WorkerState.STARTING, extra=True, memory_bytes=None),
+        worker("new", WorkerState.STARTING, extra=True, memory_bytes=100 * MIB),
+        worker("small", extra=True, active_jobs=10, memory_bytes=300 * MIB),
+    ],
+)
+def test_memory_that_a_worker_may_yet_grow_into_is_already_spent(other):
+    tight = {"queue": BACKLOG, "host": host(available=2 * GIB)}
+    assert Story().at(0, **tight, workers=FULL).action is OUT
+    assert Story().at(0, **tight, workers=(*FULL, other)).reason is Reason.MEMORY_LOW
+
+
+def test_the_first_worker_needs_only_room_to_boot():
+    asleep = {"queue": jobs(waiting=50), "workers": (stopped(StopCause.PARKED),)}
+    config = Workers(min=0)
+    assert Story(workers=config).at(0, **asleep, host=host(available=600 * MIB)).add == (10,)
+    decision = Story(workers=config).at(0, **asleep, host=host(available=200 * MIB))
+    assert decision.reason is Reason.MEMORY_LOW
+
+
+@pytest.mark.parametrize(
+    ("free", "booting", "added"), [(1, 0, 0), (2, 0, 1), (5, 0, 2), (3, 1, 0), (None, 0, 8)]
+)
+def test_only_as_many_are_added_as_postgres_has_connections_for(free, booting, added):
+    workers = FULL + (worker("new", WorkerState.STARTING, extra=True),) * booting
+    decision = Story().at(0, queue=BACKLOG, workers=workers, database_free_connections=free)
+    assert len(decision.add) == added
+    assert decision.reason is (Reason.BACKLOG if added else Reason.DATABASE_FULL)
+
+
+@pytest.mark.parametrize(
+    ("cores", "gib", "own", "bounds"),
+    [
+        (2, 32, 1, (1, 5)),
+        (8, 4, 1, (1, 3)),
+        (1, 1, 1, (1, 1)),
+        (2, 32, 2, (2, 5)),
+        (1, 2, 4, (4, 4)),
+    ],
+)
+def test_default_bounds_are_the_stacks_own_workers_and_what_the_host_holds(cores, gib, own, bounds):
+    workers = tuple(worker(f"own-{number}") for number in range(own))
+    decision = Story().at(0, workers=workers, host=host(cores=cores, total=gib * GIB))
+    assert decision.bounds == Bounds(*bounds)
+
+
+def test_a_worker_stopped_on_purpose_lowers_the_default_minimum():
+    decision = Story().at(0, workers=(worker("other"), stopped(StopCause.ON_PURPOSE)))
+    assert (decision.action, decision.bounds.min) == (HOLD, 1)
+
+
+@pytest.mark.parametrize("config", [Workers(), Workers(max=3)])
+def test_at_the_maximum_it_names_the_setting(config):
+    story = Story(workers=config)
+    decision = story.at(0, queue=jobs(90, 30), workers=crew(10, 10, 10), host=host(cores=1))
+    assert outcome(decision) == (HOLD, Reason.AT_MAX)
+    assert "workers.max" in decision.message
+    assert decision.wanted > 3
+
+
+def test_a_lone_worker_of_concurrency_one_is_scaled_only_on_request():
+    serial = {"queue": jobs(5, 1), "workers": (worker(concurrency=1, active_jobs=1),)}
+    decision = Story(concurrency=1).at(0, **serial)
+    assert (decision.reason, decision.bounds) == (Reason.AT_MAX, Bounds(1, 1))
+    assert Story(concurrency=1, workers=Workers(max=3)).at(0, **serial).add == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("most", "widest", "add"), [(5, 40, (40,)), (3, 40, (20,)), (5, 30, (30, 10))]
+)
+def test_wide_workers_stay_within_the_slots_of_the_maximum(most, widest, add):
+    story = Story(workers=Workers(max=most, max_concurrency=widest))
+    assert story.at(0, queue=BACKLOG, workers=FULL).add == add
+
+
+def test_a_wide_worker_counts_for_its_slots_against_the_maximum():
+    wide = worker("wide", extra=True, concurrency=40, active_jobs=40)
+    story = Story(workers=Workers(max=5, max_concurrency=40))
+    assert story.at(0, queue=jobs(90, 50), workers=(*FULL, wide)).reason is Reason.AT_MAX
+
+
+def test_work_that_burns_cpu_gets_usual_workers():
+    story = Story(workers=Workers(max=3, max_concurrency=40), limits=Limits(cpu_percent=95.0))
+    assert story.at(0, queue=BACKLOG, workers=FULL, host=host(cpu=90)).add == (10, 10)
+
+
+def test_steering_overrides_both_bounds_and_is_named():
+    story = Story(workers=Workers(min=2, max=3))
+    up = story.at(0, workers=crew(0, 0), steering=Steering(min=5, source="the schedule 'office'"))
+    assert (up.reason, len(up.add), up.bounds) == (Reason.BELOW_MIN, 3, Bounds(5, 5))
+    assert "the schedule 'office'" in up.message
+    down = story.at(1, steering=Steering(max=1, source="`scale 1`"))
+    assert (outcome(down), down.bounds) == ((IN, Reason.ABOVE_MAX), Bounds(1, 1))
+    assert "`scale 1`" in down.message
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        {"queue": BACKLOG, "workers": FULL},
+        {"workers": crew(0, 0)},
+        {"workers": (stopped(StopCause.CRASHED),)},
+    ],
+)
+@pytest.mark.parametrize("reason", [Reason.PAUSED, Reason.QUEUE_PAUSED])
+def test_nothing_is_done_during_a_pause(trouble, reason):
+    queue = replace(trouble.get("queue", IDLE), paused=reason is Reason.QUEUE_PAUSED)
+    paused = trouble | {"queue": queue, "steering": Steering(paused=reason is Reason.PAUSED)}
+    assert {outcome(d) for d in Story().during(0, 40, **paused)} == {(HOLD, reason)}
+    assert Story().during(0, 40, **trouble)[-1].action is not HOLD
+
+
+def after_a_burst(**config):
+    """Two workers were needed until second 100."""
+    story = Story(**config)
+    story.during(90, 100, queue=jobs(active=14), workers=crew(7, 7))
+    return story
+
+
+def test_a_worker_is_drained_once_demand_has_fitted_in_fewer_for_a_while():
+    story = Story()
+    story.during(0, 40, queue=jobs(active=14), workers=crew(7, 7))
+    waiting = story.during(41, 69, queue=IDLE, workers=crew(0, 0))
+    assert {outcome(d) for d in waiting} == {(HOLD, Reason.COOLING_DOWN)}
+    assert (outcome(story.at(70)), story.at(70).target) == ((IN, Reason.SURPLUS), "extra-1")
+
+
+@pytest.mark.parametrize(("longest", "drained_at"), [(None, 200), (45.0, 195), (30.0, 180)])
+def test_load_that_came_back_after_a_gap_is_outwaited_next_time(longest, drained_at):
+    story = after_a_burst(scale_in=ScaleIn(max_after=longest))
+    story.during(101, 139, queue=IDLE, workers=crew(0, 0))
+    story.during(140, 150, queue=jobs(active=14), workers=crew(7, 7))
+    assert story.first(IN, 151, 400, queue=IDLE, workers=crew(0, 0)) == drained_at
+
+
+def test_a_long_quiet_brings_the_usual_delay_back():
+    story = after_a_burst()
+    story.during(101, 139, queue=IDLE)
+    story.at(140, queue=jobs(active=14))
+    story.during(141, 299, queue=IDLE)
+    story.at(300, queue=jobs(active=14))
+    assert story.first(IN, 301, 500, queue=IDLE) == 330
+
+
+def test_a_new_daemon_watches_for_the_whole_delay_first():
+    assert Story().first(IN, 500, 600, workers=crew(0, 0)) == 530
+
+
+@pytest.mark.parametrize(
+    ("gap", "reason"),
+    [
+        ({"queue": None}, Reason.QUEUE_UNREADABLE),
+        ({"host": None}, Reason.HOST_UNREADABLE),
+        ({"host": host(cpu=None)}, Reason.HOST_UNREADABLE),
+        ({"blind": Obstacle(Reason.DOCKER_UNREACHABLE, "away.")}, Reason.DOCKER_UNREACHABLE),
+    ],
+)
+def test_an_unknown_reading_holds_and_starts_the_delay_again(gap, reason):
+    story = Story()
+    story.during(0, 25, workers=crew(0, 0))
+    assert {outcome(d) for d in story.during(26, 60, **gap)} == {(HOLD, reason)}
+    assert story.first(IN, 61, 200, queue=IDLE, host=host(), blind=None) == 91
+
+
+def test_an_unknown_cpu_does_not_block_scale_out():
+    assert Story().at(0, queue=BACKLOG, workers=FULL, host=host(cpu=None)).action is OUT
+
+
+def test_the_least_busy_extra_goes_before_an_idle_worker_of_the_users():
+    decision = Story().during(0, 30, queue=jobs(active=6), workers=crew(0, 3, 1, 2))[-1]
+    assert (decision.action, decision.target) == (IN, "extra-2")
+
+
+def test_the_users_own_worker_is_drained_only_below_its_own_count():
+    assert Story(workers=Workers(min=0)).during(0, 30)[-1].target == "own"
+
+
+def test_the_only_ready_worker_stays_while_the_other_boots():
+    workers = (worker(), worker("waking", WorkerState.STARTING))
+    assert Story(workers=Workers(min=1)).first(IN, 0, 60, workers=workers) is None
+
+
+def test_a_wide_worker_stays_while_demand_needs_its_slots():
+    wide = worker("wide", extra=True, concurrency=40, active_jobs=8)
+    story = Story(workers=Workers(max=5, max_concurrency=40))
+    assert story.first(IN, 0, 60, queue=jobs(active=15), workers=(*crew(7), wide)) is None
+
+
+@pytest.mark.parametrize(
+    "reason",
+    [Reason.CRASH_LOOP, Reason.VERSION_MISMATCH, Reason.STACK_STOPPED, Reason.STACK_CHANGING],
+)
+@pytest.mark.parametrize("workers", [FULL, (stopped(StopCause.CRASHED),)])
+def test_what_forbids_starts_is_the_reason(reason, workers):
+    decision = Story().at(0, queue=BACKLOG, workers=workers, no_starts=Obstacle(reason, "why."))
+    assert outcome(decision) == (HOLD, reason)
+    assert decision.message.endswith("why.")
+
+
+@pytest.mark.parametrize("reason", [Reason.ROLLOUT, Reason.DRAIN_DEFERRED])
+def test_what_forbids_drains_is_the_reason_and_scale_out_goes_on(reason):
+    story = Story()
+    decision = story.during(0, 40, workers=crew(0, 0), no_drains=Obstacle(reason, "why."))[-1]
+    assert outcome(decision) == (HOLD, reason)
+    assert story.at(41, queue=jobs(90, 20), workers=crew(10, 10)).action is OUT
