@@ -9,7 +9,7 @@ import pytest
 from tests.support.containers import environment_of, logs_of
 from tests.support.faults import busy_cores
 from tests.support.waiting import assert_stays, wait_until
-from tests.support.watching import EAGER
+from tests.support.watching import EAGER, layout
 
 
 def started_at(container):
@@ -130,7 +130,7 @@ def test_a_worker_that_fails_to_boot_is_removed_and_retried_ever_later(stack, sc
 
 def test_the_last_worker_is_parked_and_the_first_job_wakes_it(stack, scaler):
     stack.start(runner=True)
-    name = stack.container("worker").name
+    name, before = stack.container("worker").name, layout(stack)
     scaler.start(EAGER + "[workers]\nmin = 0")
     scaler.wait_for_status(lambda status: status["workers"][0]["stop_cause"] == "parked")
     wait_until(lambda: not stack.containers("runner"), what="the runner to stop")
@@ -147,3 +147,8 @@ def test_the_last_worker_is_parked_and_the_first_job_wakes_it(stack, scaler):
 
     wait_until(lambda: [worker.name for worker in stack.ready_workers()] == [name], what="it")
     stack.assert_nothing_lost()
+
+    scaler.wait_for_status(lambda status: status["workers"][0]["stop_cause"] == "parked")
+    scaler.stop()
+    scaler.run("retire", check=True)
+    assert layout(stack) == before

@@ -105,3 +105,26 @@ def test_a_silent_wrapped_worker_with_private_nodes_and_a_fixed_address(stack, s
     networks = fresh.attrs["NetworkSettings"]["Networks"]
     assert networks[f"{stack.name}_fixed"]["IPAddress"] == "172.31.77.10"
     assert run_in(fresh, "cat", f"{node}/kept").strip() == "{}"
+
+
+def test_numbered_services_with_an_injected_secret_and_json_logs_are_one_pool(stack, scaler):
+    def numbered():
+        env = {"N8N_LOG_FORMAT": "json", "QUEUE_BULL_REDIS_PASSWORD": None}
+        env["QUEUE_BULL_REDIS_PASSWORD_FILE"] = "/run/secrets/redis"
+        return shapes.worker_service(2, env=env) | {"secrets": ["redis"]}
+
+    def add_secret(definition):
+        # Compose writes such a secret into the container, where no mount shows it.
+        definition["secrets"] = {"redis": {"environment": "SECRET"}}
+
+    services = {"n8n-worker-1": numbered(), "n8n-worker-2": numbered()}
+    files = {".env": f"SECRET={shapes.REDIS_PASSWORD}"}
+    stack.start(workers=0, services=services, edit=add_secret, files=files)
+    before = layout(stack)
+    stack.burst(6, 6)
+    scaler.start(EAGER + "[workers]\nmax = 3")
+
+    stack.wait_workers(3)
+    assert scaler.status()["bounds"]["min"] == 2
+    stack.assert_nothing_lost()
+    wait_for_layout(stack, before)

@@ -75,7 +75,6 @@ class FleetMachine(RuleBasedStateMachine):
         self.stage.host.cpu_percent = usual
 
     @precondition(lambda self: not self.stage.daemon.fleet.rollout)
-    @precondition(lambda self: not self.stage.daemon.observer.watcher.changing())
     @rule(then=moments)
     def a_rollout_starts(self, then):
         settled = self.settled()

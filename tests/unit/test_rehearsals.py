@@ -141,3 +141,17 @@ def test_a_restart_that_fails_on_a_worker_being_parked_does_not_strand_it():
         stage.run(10)
         world.enqueue(1, seconds=1)
         assert stage.run(60, until=lambda: not world.unfinished), stage.decision.message
+
+
+def test_a_failed_successor_that_a_new_daemon_finds_is_undone_and_not_also_healed():
+    for steps in range(6):
+        with Rehearsal(SETTINGS) as stage:
+            world = stage.world
+            world.dooms.extend([False, True])
+            stage.restart()
+            assert stage.run(30, until=lambda w=world: any(box.exit_code for box in w.workers))
+            stage.run(steps / 10)
+            stage.replace_daemon()
+            stage.run(20)
+            left = [(box.name, box.live, box.restart["Name"]) for box in world.workers]
+            assert left == [("shop-worker-1", True, "unless-stopped")]

@@ -18,6 +18,7 @@ from n8n_scaler.fleet.fence import (
     mark_and_signal,
     signal_fenced,
 )
+from n8n_scaler.fleet.lingering import Lingering
 from n8n_scaler.fleet.site import Cancelled, Claim, Site
 from n8n_scaler.model import EventKind, Level
 from n8n_scaler.policy.timers import timeout_needed
@@ -26,7 +27,7 @@ from n8n_scaler.stack.container import DOCKER_STOP_TIMEOUT, Container
 from n8n_scaler.stack.engine import ENGINE_ERRORS
 from n8n_scaler.stack.instance import SHUTDOWN_TIMEOUT, Instance
 from n8n_scaler.stack.marks import Intent
-from n8n_scaler.stack.process import Role, is_wrapped
+from n8n_scaler.stack.process import Role
 
 # Assumed where nothing says how long jobs take.
 UNKNOWN_JOB_SECONDS = 60.0
@@ -130,7 +131,7 @@ def await_exit(
 ) -> None:
     """Outlasts an engine that is away. Kills only when forced, or at the configured limit."""
     container, grace = instance.container, grace_period(instance)
-    began = next_look = time.monotonic()
+    began, lingering = time.monotonic(), Lingering(site, instance)
     overdue = killed = False
     while (current := site.stack.container(container.id)) and current.running:
         if current.life != container.life:
@@ -148,10 +149,8 @@ def await_exit(
                 site.observer.watcher.expect(container)
                 site.engine.kill(container.id)
                 killed = True
-            elif is_wrapped(container) and time.monotonic() >= next_look:
-                next_look = time.monotonic() + 1
-                if signal.outlived_n8n(site.engine, container):
-                    site.stop(container, 1)
+            elif lingering.is_done():
+                site.stop(container, 1)
         if took >= grace and not overdue and not killed:
             overdue = True
             message = (

@@ -94,7 +94,7 @@ class Rollout:
 
     def _replace(self, container_id: str, place: str) -> None:
         site = self.site
-        while site.claim_on(container_id) or self._booting(container_id):
+        while site.claim_on(container_id) or self._in_transit(container_id):
             self._check_cancel()
             site.sleep(0.2)
         self._check_cancel()
@@ -118,9 +118,10 @@ class Rollout:
                 take_over(site, old, design, revert=old.running)
         self.replaced += 1
 
-    def _booting(self, container_id: str) -> bool:
+    def _in_transit(self, container_id: str) -> bool:
         workers = self.site.snapshot.workers if self.site.snapshot else ()
-        return any(w.id == container_id and w.state is WorkerState.STARTING for w in workers)
+        passing = (WorkerState.STARTING, WorkerState.DRAINING)
+        return any(worker.id == container_id and worker.state in passing for worker in workers)
 
     def _check_cancel(self) -> None:
         if self.terms.cancel.is_set():

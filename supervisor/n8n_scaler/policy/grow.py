@@ -44,7 +44,8 @@ def grow(now: Situation) -> Decision | None:
         return now.act(Action.SCALE_OUT, Reason.BELOW_MIN, message, (concurrency,) * number)
 
     if refusal := _refusal(now, snapshot.host, obstacle if not room else None):
-        return refusal
+        # A limit that only denies us spare slots is no trouble yet.
+        return refusal if queue.waiting else None
     add = _widths(now, missing_slots)[:room]
     reason = Reason.BACKLOG if queue.waiting else Reason.NEARLY_FULL
     why = f"{now.load} and {now.slots} slots will not do" if now.slots else now.load

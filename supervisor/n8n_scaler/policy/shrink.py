@@ -22,7 +22,7 @@ def shrink(now: Situation) -> Decision | None:
         return _drain(now, victim, Reason.ABOVE_MAX, f"{source} allows {now.bounds.max}")
     ready_slots = sum(w.concurrency for w in now.live if w.state is WorkerState.READY)
     remaining = (ready_slots - victim.concurrency) // now.snapshot.blueprint.concurrency
-    if now.wanted > remaining:
+    if now.wanted > remaining or now.queue.waiting:
         return None
     left = now.memory.keep_until(remaining + 1, now.settings) - now.snapshot.now
     if left > 0:

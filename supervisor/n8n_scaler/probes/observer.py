@@ -17,7 +17,7 @@ from n8n_scaler.probes.usage import Usage, UsageMeter
 from n8n_scaler.probes.workload import Workload
 from n8n_scaler.stack.container import Container
 from n8n_scaler.stack.instance import Instance
-from n8n_scaler.stack.marks import Intent
+from n8n_scaler.stack.marks import REPLACES, Intent
 from n8n_scaler.stack.process import Role
 from n8n_scaler.stack.topology import Stack
 from n8n_scaler.stack.watch import Watcher
@@ -274,7 +274,8 @@ def _asleep(worker: Worker) -> bool:
 
 
 def _in_play(stack: Stack, container: Container) -> bool:
-    """Not a copy that has yet to start, nor a worker whose successor has."""
+    """Of a worker and its successor, one stands for both; a copy counts once it has started."""
     successor = stack.successor(container)
     unborn = container.status == "created" and container.made_by_us
-    return not unborn and not (successor and successor.status != "created")
+    on_trial = stack.container(container.labels.get(REPLACES, "")) and not container.running
+    return not unborn and not on_trial and not (successor and successor.running)

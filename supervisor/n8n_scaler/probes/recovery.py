@@ -35,7 +35,7 @@ def seconds_clear(main: Instance, connections: list[Connection] | None, now: flo
             *([(min(births), max(births))] if births else []),
         ]
     elif interval > 2 * LONGEST_BOOT:
-        spans = [(started, max(early))]
+        spans = [(min(started, *early), max(early))]
     else:
         # Bull's connections are the last, opened just before the first run.
         spans = [(min(early), max(early))]

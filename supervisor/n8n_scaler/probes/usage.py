@@ -69,8 +69,8 @@ def _cgroups(container: Container) -> dict[str, Path]:
     return groups
 
 
-def connected_to(container: Container, port: int) -> bool | None:
-    """Whether the container has a TCP connection to that port of any host."""
+def _connections(container: Container) -> list[tuple[str, str]] | None:
+    """The local and remote end of each open TCP connection, as the kernel's ADDRESS:PORT in hex."""
     if not _cgroups(container):
         return None
     tables = (PROCESSES / str(container.pid) / "net").glob("tcp*")
@@ -78,4 +78,18 @@ def connected_to(container: Container, port: int) -> bool | None:
         rows = [line.split() for table in tables for line in table.read_text().splitlines()]
     except OSError:
         return None
-    return any(row[2].endswith(f":{port:04X}") and row[3] == _ESTABLISHED for row in rows)
+    return [(row[1], row[2]) for row in rows if row[3] == _ESTABLISHED]
+
+
+def connected_to(container: Container, port: int) -> bool | None:
+    """Whether the container is connected to that port of any host."""
+    ends = _connections(container)
+    return None if ends is None else any(remote.endswith(f":{port:04X}") for _, remote in ends)
+
+
+def has_callers(container: Container, port: int) -> bool | None:
+    """Whether anyone but its own health check is connected to that port of the container."""
+    ends = _connections(container)
+    if ends is None:
+        return None
+    return any(own.endswith(f":{port:04X}") and own[:-4] != other[:-4] for own, other in ends)
