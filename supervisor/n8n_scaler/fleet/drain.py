@@ -31,8 +31,6 @@ from n8n_scaler.stack.process import Role
 
 # Assumed where nothing says how long jobs take.
 UNKNOWN_JOB_SECONDS = 60.0
-# Every hold delays the whole queue, so failed ones are spaced out.
-PAUSE_AFTER_HOLD = 3.0
 FORCE_PATIENCE = 10.0
 
 
@@ -44,6 +42,11 @@ class Terms:
     patience: float = 0.0
     force: bool = False
     cancel: threading.Event = field(default_factory=threading.Event)
+
+
+def pause_after_attempt(seconds_taken: float) -> float:
+    """A hold delays the whole queue, so those that fail may take a fifth of the time at most."""
+    return min(15.0, max(0.1, 4 * seconds_taken))
 
 
 def drain(site: Site, instance: Instance, intent: Intent, terms: Terms, claim: Claim) -> None:
@@ -74,14 +77,13 @@ def _signal_when_safe(
         longest = max(recorded, observer.workload.job_seconds.value)
         short = not terms.force and instance.shutdown_timeout < timeout_needed(longest)
         jobs = observer.owners.may_hold(worker, observer.state.jobs if observer.state else ())
-        pause = PAUSE_AFTER_HOLD
+        began = time.monotonic()
         try:
             if observer.watcher.changing():
                 raise NotNow("someone is stopping or recreating the stack's containers")
             if short and any(
                 time.time() - (j.started_at or time.time()) > LONGEST_SETTLING for j in jobs
             ):
-                pause = 0.1
                 raise HoldsJobs("it holds jobs")
             return signal_fenced(site, current, intent, must_be_idle=short)
         except NotNow as obstacle:
@@ -95,7 +97,7 @@ def _signal_when_safe(
         if left <= 0:
             raise NotNow(f"{worker.name} cannot be drained safely now: {why}")
         claim.note = f"waiting up to {words.span(round(left))} more for a safe moment: {why}"
-        site.sleep(pause)
+        site.sleep(min(left, pause_after_attempt(time.monotonic() - began)))
 
 
 def _longest_recorded(site: Site, instance: Instance) -> float:

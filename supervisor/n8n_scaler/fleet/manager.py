@@ -10,7 +10,7 @@ from functools import partial
 from n8n_scaler import words
 from n8n_scaler.errors import ScalerError
 from n8n_scaler.fleet import launch
-from n8n_scaler.fleet.drain import Terms, drain, park
+from n8n_scaler.fleet.drain import Terms, drain, park, pause_after_attempt
 from n8n_scaler.fleet.fence import LONGEST_HOLD, NotNow
 from n8n_scaler.fleet.launch import BootFailed
 from n8n_scaler.fleet.rollout import Rollout, add_extra, remove_extra, take_over
@@ -252,6 +252,7 @@ class Fleet:
         take_over(site, sleeper.container, design, revert=False)
 
     def _scale_in(self, instance: Instance, claim: Claim) -> None:
+        began = time.monotonic()
         try:
             if instance.container.temporary:
                 remove_extra(self.site, instance, Terms(), claim)
@@ -259,7 +260,8 @@ class Fleet:
                 drain(self.site, instance, Intent.PARKING, Terms(), claim)
                 park(self.site, instance.container.id)
         except NotNow as obstacle:
-            self._deferred = (time.monotonic() + DEFERRAL, str(obstacle))
+            pause = max(DEFERRAL, pause_after_attempt(time.monotonic() - began))
+            self._deferred = (time.monotonic() + pause, str(obstacle))
         except (ScalerError, *ENGINE_ERRORS) as error:
             self._deferred = (time.monotonic() + DEFERRAL, instance.redact(explain(error)))
             raise

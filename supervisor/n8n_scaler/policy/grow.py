@@ -26,7 +26,7 @@ def grow(now: Situation) -> Decision | None:
     abandoned = since is not None and snapshot.now - since > ABANDONED_WAIT
     required = max(now.bounds.min - now.count, abandoned and now.bounds.max > 0)
     missing_slots = now.memory.slots_wanted - now.slots
-    if missing_slots <= 0 and not required:
+    if (missing_slots <= 0 or now.count > now.bounds.max) and not required:
         return None
     if snapshot.no_starts:
         return now.held_by(snapshot.no_starts)
