@@ -27,6 +27,7 @@ SIDECAR_MEMORY = 256 * MIB
 # Seconds between the readings that change slowly: while jobs run, and while none does.
 BUSY_PACE, IDLE_PACE = 1.0, 10.0
 DATABASE_PACE, DATABASE_STALE = 5.0, 30.0
+_DOWN = ("created", "exited", "dead", "removing")
 _CLEAN_EXITS = (0, 130, 143)
 
 
@@ -219,7 +220,7 @@ class Observer:
     def stop_cause(self, stack: Stack, container: Container) -> StopCause:
         if container.status == "restarting":
             return StopCause.RESTARTING
-        mains_down = stack.mains and not any(main.container.running for main in stack.mains)
+        mains_down = stack.mains and all(main.container.status in _DOWN for main in stack.mains)
         if mains_down or self.watcher.asked_to_stop(container) or container.status == "created":
             return StopCause.ON_PURPOSE
         if container.mark:

@@ -106,6 +106,11 @@ class Watcher:
                     since = event["time"]
                     self._note(event)
                     self._changed.set()
+            # An engine that shuts down stops everything, as a user would. It starts again all
+            # but those whose restart policy we had cleared, so they are still ours to finish.
+            for container in self.view.stack.containers:
+                if container.mark:
+                    self._stops.pop(container.id, None)
             self._changed.set()
             time.sleep(RETRY_AFTER)
             since = min(since, int(time.time()))
