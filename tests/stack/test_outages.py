@@ -166,7 +166,8 @@ def test_the_users_own_compose_command_during_a_drain(stack, scaler, command):
     if command.startswith("up"):
         stack.compose("up", "--detach")
     else:
-        stack.compose(command)
+        # Given only a name, Compose would order the stop by labels that `--no-deps` left empty.
+        stack.compose("--file", stack.file, command)
         scaler.wait_for_reason("stack_stopped")
         assert_stays(lambda: not stack.containers(), 4)
         assert command == "stop" or not stack.containers(stopped=True)

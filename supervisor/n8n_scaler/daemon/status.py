@@ -92,7 +92,8 @@ def read_without_daemon(settings: Settings, host: HostProbe, since: float) -> Me
 
 def findings(stack: Stack, snapshot: Snapshot, bounds: Bounds) -> str:
     worker, redis = stack.template.as_written, stack.redis
-    own = [w.container for w in stack.workers if not w.container.temporary]
+    containers = (w.container for w in stack.workers)
+    own = [c for c in containers if not c.temporary and not stack.successor(c)]
     services = ", ".join(sorted({container.service for container in own}))
     sidecars = ", ".join(sorted(c.service for c in stack.sidecar_models(worker.container)))
     grace = worker.container.stop_grace_period

@@ -8,7 +8,7 @@ from functools import partial
 from n8n_scaler.fleet import launch, signal
 from n8n_scaler.fleet.drain import await_exit, discard, park
 from n8n_scaler.fleet.rollout import take_over
-from n8n_scaler.fleet.site import Claim, Site
+from n8n_scaler.fleet.site import SIDECAR_STOP_SECONDS, Claim, Site
 from n8n_scaler.fleet.succession import succeed_sidecar
 from n8n_scaler.model import EventKind, Level, StopCause
 from n8n_scaler.probes.usage import connected_to
@@ -82,7 +82,9 @@ class Upkeep:
             return partial(_remove, site, container)
         if container.mark:
             return lambda _: site.unmark(container.id)
-        if worker is None or site.observer.watcher.asked_to_stop(container):
+        # A stop from before its worker started was not meant for this run of the worker.
+        watcher = site.observer.watcher
+        if worker is None or watcher.asked_to_stop(container, after=worker.container.started_at):
             return None
         if container.status == "restarting":
             return None
@@ -119,8 +121,8 @@ def _supply(site: Site, model: Container, worker: Container, _: Claim) -> None:
 
 
 def _revive(site: Site, sidecar: Container, why: str, _: Claim) -> None:
-    site.stop(sidecar)
-    site.engine.start(sidecar.id)
+    site.observer.watcher.expect(sidecar)
+    site.engine.restart(sidecar.id, timeout=SIDECAR_STOP_SECONDS)
     message = f"Restarted {sidecar.name}, which {why}."
     site.report(EventKind.RUNNER_REPLACED, sidecar, message, Level.WARNING)
 

@@ -92,7 +92,7 @@ class Observer:
 
     def observe(self) -> Snapshot:
         view, now, clock = self.watcher.view, time.time(), time.monotonic()
-        stack, blind = view.stack, view.problem
+        stack, unreadable = view.stack, None
         if stack.redis != self.queue.endpoint:
             self.queue = Queue(stack.redis)
         running = [w.container for w in stack.workers if w.container.running]
@@ -109,7 +109,7 @@ class Observer:
         except QueueError as error:
             self.state, finished = None, ()
             self.workload.forget_jobs()
-            blind = blind or Obstacle(Reason.QUEUE_UNREADABLE, str(error))
+            unreadable = Obstacle(Reason.QUEUE_UNREADABLE, str(error))
         counts = self._count_jobs(running, self.state.jobs, now) if self.state else {}
         if self.state and self.state.reading.waiting and self._in_background:
             self._connection_count.run(self.count_connections, DATABASE_PACE)
@@ -120,7 +120,10 @@ class Observer:
         )
         self.workload.follow_workers(workers, now)
         boot_cores = sum(self._cores(stack, worker) or 0.0 for worker in booting)
-        blueprint = self._blueprint(stack)
+        blueprint, no_starts = self._blueprint(stack), self._no_starts(stack, workers)
+        if unreadable and no_starts and no_starts.reason is not Reason.VERSION_MISMATCH:
+            # Redis has gone with the rest of the stack, which is no outage.
+            unreadable = no_starts
         return Snapshot(
             now=clock,
             queue=self.state.reading if self.state else None,
@@ -138,8 +141,8 @@ class Observer:
             remote_workers=self.readiness.remote_workers,
             database_free_connections=self.free_connections(),
             finished_jobs=finished,
-            blind=blind,
-            no_starts=self._no_starts(stack, workers),
+            blind=view.problem or unreadable,
+            no_starts=no_starts,
         )
 
     def _survey(self, stack: Stack, running: list[Container], now: float) -> None:

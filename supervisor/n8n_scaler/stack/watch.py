@@ -79,10 +79,10 @@ class Watcher:
         """We are about to stop or remove it."""
         self._ours.add(container.id)
 
-    def asked_to_stop(self, container: Container) -> bool:
+    def asked_to_stop(self, container: Container, after: float = 0.0) -> bool:
         """Whether someone else has asked this run of the container to stop."""
         stop = self._stops.get(container.id)
-        return stop is not None and stop[0] > container.started_at
+        return stop is not None and stop[0] > max(after, container.started_at)
 
     def changing(self) -> bool:
         """Whether someone else is stopping or recreating containers of the project."""
