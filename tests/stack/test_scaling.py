@@ -148,7 +148,14 @@ def test_the_last_worker_is_parked_and_the_first_job_wakes_it(stack, scaler):
     wait_until(lambda: [worker.name for worker in stack.ready_workers()] == [name], what="it")
     stack.assert_nothing_lost()
 
-    scaler.wait_for_status(lambda status: status["workers"][0]["stop_cause"] == "parked")
+    wait_until(lambda: "parked" in stack.workers(stopped=True)[0].name, what="the mark")
+    scaler.wait_for_status(lambda status: status["workers"][0]["note"] is None)
+    stack.docker.containers.prune({"label": f"com.docker.compose.project={stack.name}"})
+    scaler.wait_for_log("which a prune had deleted")
+    stack.burst(1, 0, "code")
+    stack.assert_nothing_lost()
+
+    wait_until(lambda: "parked" in stack.workers(stopped=True)[0].name, what="the mark")
     scaler.stop()
     scaler.run("retire", check=True)
     assert layout(stack) == before

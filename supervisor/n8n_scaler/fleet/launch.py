@@ -89,10 +89,14 @@ def start_sidecar(site: Site, model: Container, worker: Container) -> None:
 
 def start(site: Site, design: Design, container: Container) -> None:
     files.carry_to_n8n(site.engine, design.instance, design.files_from, container)
+    start_container(site, design.instance, container)
+
+
+def start_container(site: Site, source: Instance, container: Container) -> None:
     site.engine.start(container.id)
     # It may have exited already, which the wait for readiness reports better.
     with suppress(APIError):
-        files.sweep_crash_marker(site.engine, container.id, design.instance.folder)
+        files.sweep_crash_marker(site.engine, container.id, source.folder)
 
 
 def start_extra(site: Site, design: Design, claim: Claim) -> Container:

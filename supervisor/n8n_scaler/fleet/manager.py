@@ -40,6 +40,7 @@ from n8n_scaler.stack.topology import Stack
 UNNAMED = "(new)"
 UPKEEP_PACE = 2.0
 DEFERRAL = 3.0
+CLOSING_PATIENCE = 3.0
 # How long a container is left alone after a repair, or a replacement that was refused.
 REPAIR_PAUSE, REFUSAL_PAUSE = 5.0, 300.0
 
@@ -67,6 +68,10 @@ class Fleet:
     def close(self) -> None:
         self.site.closing.set()
         self.site.fence_lock.acquire(timeout=LONGEST_HOLD)
+        # Each stops at its next wait, so that no worker is left started without its runner.
+        deadline = time.monotonic() + CLOSING_PATIENCE
+        while self.busy and time.monotonic() < deadline:
+            time.sleep(0.05)
 
     def annotate(self, snapshot: Snapshot) -> Snapshot:
         """Adds what the containers cannot show."""
@@ -145,13 +150,11 @@ class Fleet:
         if state and state.stranded:
             self.release_queue()
         stack, unchanged = site.stack, site.stack is self._upkept
-        if snapshot.blind or (unchanged and snapshot.now < self._next_upkeep):
-            return
-        if site.observer.watcher.changing():
+        if (unchanged and snapshot.now < self._next_upkeep) or site.observer.watcher.changing():
             return
         self._upkept = stack
         self._next_upkeep = snapshot.now + UPKEEP_PACE
-        for repair in self._upkeep.repairs(stack):
+        for repair in self._upkeep.repairs(stack, snapshot):
             if not site.claim_on(repair.key) and repair.key not in self._resting:
                 self.spawn(Claim("", repair.key), partial(self._repair, repair.key, repair.work))
 
@@ -188,7 +191,8 @@ class Fleet:
     def _repair(self, key: str, work: Callable[[Claim], None], claim: Claim) -> None:
         try:
             work(claim)
-            self.site.refresh()
+            if not self.site.observer.watcher.view.gone:
+                self.site.refresh()
         finally:
             self._resting[key] = (time.monotonic() + REPAIR_PAUSE, "")
 

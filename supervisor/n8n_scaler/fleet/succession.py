@@ -62,7 +62,7 @@ def _start_successor(
     source = design.instance
     new = old
     try:
-        body = definition.replacement(source, old, _tag_is_current(site, source.container))
+        body = definition.replacement(source, old, tag_is_current(site, source.container))
         new = launch.create(site, old.name, body)
         claim.container_id = new.id
         for sidecar in sidecars:
@@ -91,13 +91,13 @@ def _start_sidecar(site: Site, model: Container, olds: list[Container], worker: 
 
 def succeed_sidecar(site: Site, old: Container, model: Container, worker: Container) -> None:
     site.mark(old, Intent.REPLACING)
-    body = definition.replacement_sidecar(model, old, worker, _tag_is_current(site, model))
+    body = definition.replacement_sidecar(model, old, worker, tag_is_current(site, model))
     new = launch.create(site, old.name, body)
     files.carry_secrets(site.engine, old, new)
     site.engine.start(new.id)
 
 
-def _tag_is_current(site: Site, source: Container) -> bool:
+def tag_is_current(site: Site, source: Container) -> bool:
     with suppress(NotFound):
         return bool(site.engine.inspect_image(source.image)["Id"] == source.image_id)
     return False

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from n8n_scaler.fleet import launch, signal
+from n8n_scaler.fleet import launch, pruned, signal
 from n8n_scaler.fleet.drain import await_exit, discard, park
 from n8n_scaler.fleet.rollout import take_over
 from n8n_scaler.fleet.site import SIDECAR_STOP_SECONDS, Claim, Site
 from n8n_scaler.fleet.succession import succeed_sidecar
-from n8n_scaler.model import EventKind, Level, StopCause
+from n8n_scaler.model import EventKind, Level, Snapshot, StopCause
 from n8n_scaler.probes.usage import connected_to
 from n8n_scaler.stack.container import Container
 from n8n_scaler.stack.instance import Instance
@@ -35,8 +35,12 @@ class Upkeep:
         self._site = site
         self._silent_since: dict[tuple[str, float], float] = {}
 
-    def repairs(self, stack: Stack) -> Iterator[Repair]:
+    def repairs(self, stack: Stack, snapshot: Snapshot) -> Iterator[Repair]:
         site = self._site
+        if site.observer.watcher.view.gone and (lost := pruned.parked_worker(stack)):
+            yield Repair(lost.container.id, lambda _: pruned.restore(site, stack, lost))
+        if snapshot.blind:
+            return
         # Containers come and go around a worker that is booting.
         settled = not any(claim.booting for claim in tuple(site.claims))
         for instance in (*stack.workers, *stack.webhooks):

@@ -116,7 +116,7 @@ class Observer:
         workers = tuple(
             self._worker(stack, instance, counts.get(instance.container.id), now)
             for instance in stack.workers
-            if _in_play(stack, instance.container)
+            if not view.gone and _in_play(stack, instance.container)
         )
         self.workload.follow_workers(workers, now)
         boot_cores = sum(self._cores(stack, worker) or 0.0 for worker in booting)
@@ -133,7 +133,7 @@ class Observer:
             processors=tuple(
                 self._worker(stack, instance, None, now)
                 for instance in stack.webhooks
-                if _in_play(stack, instance.container)
+                if not view.gone and _in_play(stack, instance.container)
             ),
             remote_slots_more=sum(
                 peer.slots - peer.connected_workers * blueprint.concurrency for peer in self.peers

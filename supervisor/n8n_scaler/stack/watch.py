@@ -34,6 +34,11 @@ class View:
     stack: Stack
     problem: Obstacle | None = None
 
+    @property
+    def gone(self) -> bool:
+        """Whether the workers that it lists no longer exist."""
+        return self.problem is not None and self.problem.reason is Reason.STACK_STOPPED
+
 
 class Watcher:
     def __init__(self, reader: ProjectReader, stack: Stack) -> None:
