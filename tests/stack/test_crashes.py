@@ -64,6 +64,7 @@ def test_a_daemon_killed_while_scaling(stack, scaler, steps):
     stack.assert_nothing_lost()
 
 
+@pytest.mark.long
 def test_a_daemon_frozen_inside_a_hold(stack, scaler):
     stack.start()
     before = layout(stack)

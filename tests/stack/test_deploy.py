@@ -93,6 +93,7 @@ def test_an_upgrade_goes_main_then_processors_then_workers(stack, next_version, 
     assert ids(stack) == deployed
 
 
+@pytest.mark.long
 def test_extras_follow_a_definition_that_changed_behind_our_back(stack, scaler):
     stack.start()
     scaler.start(EAGER + "[workers]\nmin = 2")
