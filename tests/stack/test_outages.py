@@ -148,8 +148,9 @@ def test_a_replacement_is_finished_after_the_engine_restarts(stack, scaler):
     wait_for_layout(stack, before, 120)
     stack.wait_serving()
     stack.wait_workers(1)
-    assert stack.burst(1, 0, "plain")
-    wait_until(lambda: stack.executions.statuses()["success"], what="a new job to run")
+    succeeded = stack.executions.statuses()["success"]
+    wait_until(lambda: stack.load.send(0, "plain").accepted, what="the main's new address")
+    wait_until(lambda: stack.executions.statuses()["success"] > succeeded, what="a new job to run")
 
 
 @long
