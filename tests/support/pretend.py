@@ -291,7 +291,7 @@ class Queue(queue.Queue):
         jobs = tuple(job for box in world.workers for job in box.jobs)
         oldest = max(0.0, now - world.waiting[0][1]) if world.waiting else 0.0
         reading = QueueReading(len(world.waiting), len(jobs), oldest, world.arrivals)
-        return QueueState(reading, jobs, world.held, stranded=0)
+        return QueueState(reading, jobs, stranded=0)
 
     def connections(self):
         world = self._reach()

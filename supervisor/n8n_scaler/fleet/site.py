@@ -42,6 +42,13 @@ class Claim:
     cover: bool = False
 
 
+@dataclass(frozen=True)
+class Repair:
+    # What its claim holds: a container's id, or a name for a sidecar that does not exist yet.
+    key: str
+    work: Callable[[Claim], None]
+
+
 @dataclass
 class Site:
     observer: Observer

@@ -155,8 +155,6 @@ class Peer:
 class QueueState:
     reading: QueueReading
     jobs: tuple[Job, ...]
-    # Some scaler is holding the queue.
-    held: bool
     # Jobs left in `paused` by a hold that ran out.
     stranded: int
     peers: tuple[Peer, ...] = ()
@@ -261,7 +259,7 @@ class Queue:
             paused=bool(flag) and not held,
         )
         stranded = 0 if flag else paused
-        return QueueState(reading, tuple(jobs), held, stranded, tuple(Peer(*p) for p in peers))
+        return QueueState(reading, tuple(jobs), stranded, tuple(Peer(*p) for p in peers))
 
     def announce(
         self, owner: str, slots: int, workers: int, seconds_clear: float, expected: int | None
