@@ -183,12 +183,14 @@ def test_processors_scale_out_restart_and_scale_in_with_no_failed_request(refere
 
 def test_no_request_fails_or_repeats_while_the_pool_changes(reference):
     (old,) = reference.containers("webhook")
+    # Docker gives a removed processor's address to the next one.
+    past = len(upstreams(reference, "/webhook/plain"))
     mix = [("plain", 0)] * 7 + [("code", 0), ("respond", 1)]
 
     with reference.load.steady(10, mix, at_most_seconds=90) as sent:
         reference.compose(*ADD_ONLY, "--scale", "webhook=2", "webhook")
         (new,) = set(reference.containers("webhook")) - {old}
-        wait_until(lambda: addresses(new)[0] in upstreams(reference, "/webhook/plain"), 60)
+        wait_until(lambda: addresses(new)[0] in upstreams(reference, "/webhook/plain")[past:], 60)
         reference.load.burst(4, 3, "respond")
         old.kill("SIGTERM")
         # It has to leave the pool while it still answers, or the last requests meet its exit.
