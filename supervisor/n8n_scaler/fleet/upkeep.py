@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from n8n_scaler.fleet import leftovers, pruned
+from n8n_scaler.fleet.definition import Design
 from n8n_scaler.fleet.runners import RunnerCare
 from n8n_scaler.fleet.site import Repair, Site
 from n8n_scaler.model import Snapshot
@@ -13,11 +14,14 @@ from n8n_scaler.stack.topology import Stack
 class Upkeep:
     def __init__(self, site: Site) -> None:
         self._site, self._runners = site, RunnerCare(site)
+        self._parked: Design | None = None
 
     def repairs(self, stack: Stack, snapshot: Snapshot) -> Iterator[Repair]:
         site = self._site
-        if site.observer.watcher.view.gone and (lost := pruned.parked_worker(stack)):
-            yield Repair(lost.container.id, lambda _: pruned.restore(site, stack, lost))
+        if not site.observer.watcher.view.gone:
+            self._parked = pruned.remember(stack, self._parked)
+        elif lost := self._parked:
+            yield Repair(lost.instance.container.id, lambda _: pruned.restore(site, lost))
         if snapshot.blind:
             return
         # Containers come and go around a worker that is booting.

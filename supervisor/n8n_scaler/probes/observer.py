@@ -135,15 +135,19 @@ class Observer:
                 for instance in stack.webhooks
                 if not view.gone and _in_play(stack, instance.container)
             ),
-            remote_slots_more=sum(
-                peer.slots - peer.connected_workers * blueprint.concurrency for peer in self.peers
-            ),
+            remote_slots_more=self._remote_slots_more(blueprint.concurrency),
             remote_workers=self.readiness.remote_workers,
             database_free_connections=self.free_connections(),
             finished_jobs=finished,
             blind=view.problem or unreadable,
             no_starts=no_starts,
         )
+
+    def _remote_slots_more(self, usual: int) -> int:
+        # A peer may announce a new connection before we have seen it.
+        announced = sum(peer.connected_workers for peer in self.peers)
+        counted = min(announced, self.readiness.remote_workers)
+        return sum(peer.slots for peer in self.peers) - counted * usual
 
     def _survey(self, stack: Stack, running: list[Container], now: float) -> None:
         others = [s.container for s in stack.sidecars] + [w.container for w in stack.webhooks]
