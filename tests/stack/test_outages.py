@@ -29,7 +29,7 @@ def begin_drain(stack, scaler, workers, seconds):
     stack.burst(2 * workers, seconds)
     stack.executions.wait_running(2 * workers)
     scaler.run("scale", str(workers - 1))
-    scaler.wait_for_log("which has 2 jobs to finish")
+    scaler.wait_for_log(r"Signalled .* jobs to finish")
 
 
 def engine(command):
@@ -139,7 +139,7 @@ def test_a_replacement_is_finished_after_the_engine_restarts(stack, scaler):
     before = layout(stack)
     scaler.start(EAGER)
     stack.burst(2, 12)
-    scaler.spawn("restart").wait_for_log("which has 2 jobs to finish")
+    scaler.spawn("restart").wait_for_log(r"Signalled .* jobs to finish")
     engine("stop")
     scaler.wait_for_reason("docker_unreachable")
     engine("start")

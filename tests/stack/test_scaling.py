@@ -51,8 +51,10 @@ def test_scale_in_waits_for_jobs_that_outlast_the_default_timers(stack, scaler):
 
     scaler.run("scale", "1")
     scaler.wait_for_log("which has 2 jobs to finish")
-    draining = scaler.wait_for_status(lambda s: s["workers"][1]["state"] == "draining")
-    assert [worker["active_jobs"] for worker in draining["workers"]] == [2, 2]
+    draining = [("ready", 2), ("draining", 2)]
+    scaler.wait_for_status(
+        lambda s: [(w["state"], w["active_jobs"]) for w in s["workers"]] == draining
+    )
 
     stack.assert_nothing_lost()
     stack.wait_workers(1)

@@ -57,7 +57,8 @@ def drain(site: Site, instance: Instance, intent: Intent, terms: Terms, claim: C
     else:
         jobs = []
         mark_and_signal(site, container, intent)
-    held = f", which has {words.count(len(jobs), 'job')} to finish" if jobs else ""
+    bound = "" if site.observer.owners.knows(container) else "at most "
+    held = f", which has {bound}{words.count(len(jobs), 'job')} to finish" if jobs else ""
     site.report(EventKind.DRAIN_STARTED, container, f"Signalled {container.name}{held}.")
     await_exit(site, instance, claim, terms.force, jobs)
 
@@ -68,6 +69,8 @@ def _signal_when_safe(
     worker, observer = instance.container, site.observer
     deadline = time.monotonic() + (FORCE_PATIENCE if terms.force else terms.patience)
     recorded = _longest_recorded(site, instance)
+    # The tick may not yet have found out which jobs are this worker's.
+    observer.owners.read_logs(site.engine, [worker], observer.jobs)
     while True:
         if terms.cancel.is_set():
             raise Cancelled(f"Stopped before {worker.name} was signalled.")
@@ -76,7 +79,7 @@ def _signal_when_safe(
             raise ScalerError(f"{worker.name} stopped or restarted before it could be drained.")
         longest = max(recorded, observer.workload.job_seconds.value)
         short = not terms.force and instance.shutdown_timeout < timeout_needed(longest)
-        jobs = observer.owners.may_hold(worker, observer.state.jobs if observer.state else ())
+        jobs = observer.owners.may_hold(worker, observer.jobs)
         began = time.monotonic()
         try:
             if observer.watcher.changing():
@@ -218,7 +221,7 @@ def abandon_boot(site: Site, container: Container) -> None:
     instance = site.refresh().instance(container.id)
     if instance and instance.container.running and instance.role is Role.WORKER:
         state = site.observer.state
-        jobs = site.observer.owners.may_hold(instance.container, state.jobs if state else ())
+        jobs = site.observer.owners.may_hold(instance.container, site.observer.jobs)
         if instance.container in site.observer.readiness or not state or any(j.token for j in jobs):
             terms = Terms(patience=site.settings.drain.patience)
             drain(site, instance, Intent.DRAINING, terms, Claim(""))

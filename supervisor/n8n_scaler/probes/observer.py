@@ -9,11 +9,11 @@ from n8n_scaler.policy.bounds import BOOT_MEMORY, DEFAULT_WORKER_MEMORY
 from n8n_scaler.probes.database import Database
 from n8n_scaler.probes.errand import Errand
 from n8n_scaler.probes.host import HostProbe
-from n8n_scaler.probes.owners import Owners
+from n8n_scaler.probes.owners import Owners, OwnerSearch
 from n8n_scaler.probes.queue import Connection, Fault, Job, Peer, Queue, QueueError, QueueState
 from n8n_scaler.probes.readiness import Readiness
 from n8n_scaler.probes.recovery import seconds_clear
-from n8n_scaler.probes.usage import Usage, UsageMeter
+from n8n_scaler.probes.usage import Meters
 from n8n_scaler.probes.workload import Workload
 from n8n_scaler.stack.container import Container
 from n8n_scaler.stack.instance import Instance
@@ -45,13 +45,10 @@ class Observer:
         self._host = host
         self._connections: tuple[list[Connection] | None, float] = (None, 0.0)
         self._in_background = in_background
-        self._owner_logs, self._ready_logs, self._connection_count = (
-            Errand(in_background) for _ in range(3)
-        )
-        self._log_pace = BUSY_PACE
+        self._ready_logs, self._connection_count = Errand(in_background), Errand(in_background)
+        self._owner_search = OwnerSearch(self.owners, self.engine, Errand(in_background))
         self._arrivals = 0
-        self._meters: dict[tuple[str, float], UsageMeter] = {}
-        self._usage: dict[str, Usage | None] = {}
+        self._meters = Meters()
         self._surveyed: tuple[Stack | None, float] = (None, -math.inf)
         self._free_connections: tuple[int | None, float] = (None, -math.inf)
 
@@ -119,7 +116,7 @@ class Observer:
             if not view.gone and _in_play(stack, instance.container)
         )
         self.workload.follow_workers(workers, now)
-        boot_cores = sum(self._cores(stack, worker) or 0.0 for worker in booting)
+        boot_cores = sum(self._meters.cores(stack, worker) or 0.0 for worker in booting)
         blueprint, no_starts = self._blueprint(stack), self._no_starts(stack, workers)
         if unreadable and no_starts and no_starts.reason is not Reason.VERSION_MISMATCH:
             # Redis has gone with the rest of the stack, which is no outage.
@@ -150,10 +147,7 @@ class Observer:
         return sum(peer.slots for peer in self.peers) - counted * usual
 
     def _survey(self, stack: Stack, running: list[Container], now: float) -> None:
-        others = [s.container for s in stack.sidecars] + [w.container for w in stack.webhooks]
-        measured = [*running, *(container for container in others if container.running)]
-        self._meters = {c.life: self._meters.get(c.life) or UsageMeter(c) for c in measured}
-        self._usage = {c.id: self._meters[c.life].read() for c in measured}
+        self._meters.read(stack)
         connections = self.list_connections()
         self.readiness.update(running, connections, self.queue.sees_addresses(connections), now)
         if connections is None and (booting := [w for w in running if w not in self.readiness]):
@@ -165,32 +159,19 @@ class Observer:
     ) -> dict[str, int | None]:
         takers = [worker for worker in running if worker in self.readiness]
         all_here = not self.readiness.remote_workers
-        if self.owners.strays(jobs) and self.owners.unknown(takers):
-            if all_here and len(takers) == len(running) and self._connections[0] is not None:
-                self.owners.deduce(takers, jobs, now)
-            if (self._in_background or not all_here or len(takers) > 1) and self.owners.unknown(
-                takers
-            ):
-                self._owner_logs.run(lambda: self._read_logs(takers, jobs), self._log_pace)
+        if all_here and len(takers) == len(running) and self._connections[0] is not None:
+            self.owners.deduce(takers, jobs, now)
+        if self._in_background or not all_here or len(takers) > 1:
+            self._owner_search.keep_up(takers, jobs)
         return self.owners.count(takers, jobs, all_here)
 
-    def _read_logs(self, workers: list[Container], jobs: tuple[Job, ...]) -> None:
-        self.owners.read_logs(self.engine, workers, jobs)
-        # Quiet logs will never tell, so ask ever less often.
-        in_vain = self.owners.unknown(workers) == workers
-        self._log_pace = min(30.0, 1.5 * self._log_pace) if in_vain else BUSY_PACE
-
-    def _unit(self, stack: Stack, worker: Container) -> list[tuple[Container, Usage]]:
-        members = (worker, *stack.own_sidecars(worker))
-        return [(c, usage) for c in members if c.running and (usage := self._usage.get(c.id))]
-
-    def _cores(self, stack: Stack, worker: Container) -> float | None:
-        cores = [usage.cores for _, usage in self._unit(stack, worker) if usage.cores is not None]
-        return sum(cores) if cores else None
+    @property
+    def jobs(self) -> tuple[Job, ...]:
+        return self.state.jobs if self.state else ()
 
     def _worker(self, stack: Stack, instance: Instance, jobs: int | None, now: float) -> Worker:
         container = instance.container
-        unit, cores = self._unit(stack, container), self._cores(stack, container)
+        unit, cores = self._meters.unit(stack, container), self._meters.cores(stack, container)
         age = max(0.0, now - container.started_at) if container.running else 0.0
         intent = container.mark.intent if container.mark else None
         if not container.running:

@@ -8,12 +8,15 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from n8n_scaler.probes.errand import Errand
 from n8n_scaler.probes.queue import Job
 from n8n_scaler.stack.container import Container
 from n8n_scaler.stack.engine import Engine, read_log
 
 # A job taken longer ago may belong to a worker that has died since.
 FRESH = 2.0
+# Seconds between searches of the logs.
+FASTEST_SEARCH, SLOWEST_SEARCH = 1.0, 30.0
 _STARTED = re.compile(r"Worker started execution \d+ \(job (\w+)\)")
 
 
@@ -36,8 +39,11 @@ class Owners:
         known = {token for life, token in tokens.items() if not dead or life != dead.life}
         return [job for job in jobs if job.token not in known]
 
+    def knows(self, worker: Container) -> bool:
+        return worker.life in self._tokens
+
     def unknown(self, workers: Sequence[Container]) -> list[Container]:
-        return [worker for worker in workers if worker.life not in self._tokens]
+        return [worker for worker in workers if not self.knows(worker)]
 
     def deduce(self, takers: Sequence[Container], jobs: Sequence[Job], now: float) -> None:
         """`takers` must be every worker on the queue that can have taken a job."""
@@ -78,3 +84,20 @@ class Owners:
                 possible = sum((j.started_at or 0) >= worker.started_at for j in self.strays(jobs))
                 counts[worker.id] = possible if alone or not possible else None
         return counts
+
+
+class OwnerSearch:
+    """Reads the logs beside the tick. Quiet logs will never tell, so it asks ever less often."""
+
+    def __init__(self, owners: Owners, engine: Engine, errand: Errand) -> None:
+        self._owners, self._engine, self._errand = owners, engine, errand
+        self._pace = FASTEST_SEARCH
+
+    def keep_up(self, workers: list[Container], jobs: Sequence[Job]) -> None:
+        if self._owners.unknown(workers) and self._owners.strays(jobs):
+            self._errand.run(lambda: self._search(workers, jobs), self._pace)
+
+    def _search(self, workers: list[Container], jobs: Sequence[Job]) -> None:
+        self._owners.read_logs(self._engine, workers, jobs)
+        in_vain = self._owners.unknown(workers) == workers
+        self._pace = min(SLOWEST_SEARCH, 1.5 * self._pace) if in_vain else FASTEST_SEARCH

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from n8n_scaler.stack.container import Container
+from n8n_scaler.stack.topology import Stack
 
 CGROUPS = Path("/sys/fs/cgroup")
 PROCESSES = Path("/proc")
@@ -47,6 +48,28 @@ class UsageMeter:
         used = int((group / "memory.current").read_bytes())
         idle = _field(group / "memory.stat", b"inactive_file")
         return used - idle, _field(group / "cpu.stat", b"usage_usec") / 1e6
+
+
+class Meters:
+    """The last reading of each worker and processor, with its sidecars."""
+
+    def __init__(self) -> None:
+        self._meters: dict[tuple[str, float], UsageMeter] = {}
+        self._usage: dict[str, Usage | None] = {}
+
+    def read(self, stack: Stack) -> None:
+        containers = [i.container for i in (*stack.workers, *stack.webhooks)]
+        running = [c for c in (*containers, *(s.container for s in stack.sidecars)) if c.running]
+        self._meters = {c.life: self._meters.get(c.life) or UsageMeter(c) for c in running}
+        self._usage = {c.id: self._meters[c.life].read() for c in running}
+
+    def unit(self, stack: Stack, worker: Container) -> list[tuple[Container, Usage]]:
+        members = (worker, *stack.own_sidecars(worker))
+        return [(c, usage) for c in members if c.running and (usage := self._usage.get(c.id))]
+
+    def cores(self, stack: Stack, worker: Container) -> float | None:
+        cores = [usage.cores for _, usage in self.unit(stack, worker) if usage.cores is not None]
+        return sum(cores) if cores else None
 
 
 def _field(file: Path, name: bytes) -> int:
