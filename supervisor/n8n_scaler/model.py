@@ -32,6 +32,7 @@ class Reason(StrEnum):
 
     BACKLOG = "backlog"
     NEARLY_FULL = "nearly_full"
+    WORKERS_BUSY = "workers_busy"
     PROCESSORS_BUSY = "processors_busy"
     BELOW_MIN = "below_min"
     ABOVE_MAX = "above_max"

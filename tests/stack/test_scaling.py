@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pytest
 
-from tests.support.containers import environment_of, logs_of
+from tests.support.containers import environment_of, logs_of, run_in
 from tests.support.faults import busy_cores
 from tests.support.waiting import assert_stays, wait_until
 from tests.support.watching import EAGER, layout
@@ -39,6 +39,20 @@ def test_a_burst_is_met_and_the_workers_return_to_the_minimum(stack, scaler, rec
     )
     record_property("seconds_to_first_extra", started_at(extra) - float(eleventh["at"]))
     assert "[backlog]" in scaler.log
+
+
+def test_an_extra_leaves_compiled_code_for_the_next_and_retiring_removes_it(stack, scaler):
+    stack.start()
+    scaler.start(EAGER)
+    for workers in (2, 1, 2):
+        scaler.run("scale", str(workers))
+        last = stack.wait_workers(workers)[-1]
+    cached = run_in(last, "find", environment_of(last)["NODE_COMPILE_CACHE"], "-type", "f")
+    assert len(cached.splitlines()) > 1000
+
+    scaler.stop()
+    scaler.run("retire", check=True)
+    assert not stack.docker.volumes.list(filters={"name": f"{stack.name}_n8n-scaler"})
 
 
 def test_scale_in_waits_for_jobs_that_outlast_the_default_timers(stack, scaler):

@@ -5,10 +5,12 @@ import itertools
 from collections import deque
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 from docker.errors import APIError, NotFound
 from requests import Response
 
+from n8n_scaler.fleet import compile_cache
 from n8n_scaler.model import QueueReading
 from n8n_scaler.probes import queue
 from n8n_scaler.probes.queue import Connection, Fault, Job, QueueError, QueueState
@@ -169,6 +171,8 @@ def _stamp(unix_time):
 class Engine:
     """Every change takes a moment, so a daemon can tick or die between any two."""
 
+    base_url, api_version, timeout = "", "", 1
+
     def __init__(self, world):
         self._world = world
 
@@ -219,8 +223,8 @@ class Engine:
     def logs(self, identity, tail, **_):
         return "\n".join(self._find(identity).log[-tail:]).encode()
 
-    def diff(self, identity):
-        return []
+    def head(self, url, params, **_):
+        return SimpleNamespace(ok=params["path"] == compile_cache.FOLDER)
 
     def get_archive(self, identity, path):
         raise NotFound(path)
@@ -292,6 +296,9 @@ class Queue(queue.Queue):
         oldest = max(0.0, now - world.waiting[0][1]) if world.waiting else 0.0
         reading = QueueReading(len(world.waiting), len(jobs), oldest, world.arrivals)
         return QueueState(reading, jobs, stranded=0)
+
+    def arrivals(self):
+        return self._reach().arrivals
 
     def connections(self):
         world = self._reach()

@@ -22,8 +22,8 @@ def all_workflows():
     answer = node(
         "Answer", "set", 3.4, mode="raw", jsonOutput=f'={{ "id": "{{{{ {_QUERY}.id }}}}" }}'
     )
-    # About s seconds of one core.
-    loop = "let x = 0; for (let i = 0; i < steps; i++) x += Math.sqrt(i);"
+    # Of the order of s seconds of one core. A global such as Math is slow to reach in the sandbox.
+    loop = "const { sqrt } = Math; let x = 0; for (let i = 0; i < steps; i++) x += sqrt(i);"
     compute = f"const steps = {_QUERY}.s * 2e8; {loop} return [{{ json: {{ x }} }}];"
     return [
         chain("compute", hook("compute"), node("Compute", "code", 2, jsCode=compute)),

@@ -7,6 +7,7 @@ from n8n_scaler.config import load
 from n8n_scaler.config.schema import Settings
 from n8n_scaler.errors import UsageError
 from tests.support.environment import REPOSITORY
+from tests.support.scaler import Scaler
 
 EXAMPLE = (REPOSITORY / "config.example.toml").read_text()
 
@@ -95,11 +96,14 @@ def test_a_project_has_its_own_file_and_the_option_wins(system_folder):
     (system_folder / "config.toml").write_text('project = "first"\nworkers.max = 2')
     (system_folder / "shop.toml").write_text("workers.max = 3")
 
-    found = [load.load(None, project) for project in (None, "Shop", "other")]
+    found = [load.load(None, project) for project in (None, "shop", "other")]
 
     assert [(s.project, s.workers.max) for s in found] == [("first", 2), ("shop", 3), ("other", 2)]
 
 
-def test_a_project_option_cannot_be_a_path():
-    with pytest.raises(UsageError, match="--project"):
-        load.load(None, "../shop")
+@pytest.mark.parametrize(
+    "words", ["--project ../shop history", "history --limit 0", "simulate --cores 0"]
+)
+def test_a_bad_option_is_named(words, tmp_path):
+    done = Scaler(None, tmp_path).run(*words.split())
+    assert (done.returncode, re.search(r"--\w+", words)[0] in done.stderr) == (2, True)

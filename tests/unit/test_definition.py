@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from n8n_scaler.fleet import definition
+from n8n_scaler.fleet import compile_cache, definition
 from n8n_scaler.stack import marks
 from n8n_scaler.stack.container import Container, parse_env
 from n8n_scaler.stack.instance import Instance
@@ -71,6 +71,7 @@ def test_a_copy_is_an_ordinary_replica_with_its_own_event_log(make):
     body = make(worker)
     env = parse_env(body["Env"])
     assert env.pop(definition.EVENT_LOG).startswith("/tmp/")
+    assert (env.pop(compile_cache.VARIABLE, None) is not None) == (make is extra)
     assert env == worker.env | {TIMEOUT: "86400"}
     assert body["HostConfig"]["Binds"] == before["HostConfig"]["Binds"]
     assert body["HostConfig"]["Memory"] == 2**30
@@ -87,7 +88,8 @@ def test_an_extra_drops_what_cannot_be_shared():
     assert (body["Image"], body["Labels"][marks.NUMBER]) == (worker.container.image_id, "2")
     assert not (body["Hostname"] or body.get("MacAddress") or host["PortBindings"])
     assert (endpoint(body)["Aliases"], endpoint(body)["IPAMConfig"]) == (["shop-worker-2"], None)
-    assert host["Mounts"] == [{"Type": "volume", "Target": "/scratch"}]
+    scratch = {"Type": "volume", "Target": "/scratch"}
+    assert host["Mounts"] == [scratch, compile_cache.mount(worker.container)]
     assert host["RestartPolicy"]["Name"] == "no"
     assert host["OomScoreAdj"] > 0
     assert body["Labels"]["com.centurylinklabs.watchtower.enable"] == "false"
@@ -133,6 +135,16 @@ def test_timers(grace, timeout, timers):
 
 def test_the_deprecated_timeout_cannot_undo_the_long_one():
     assert created(extra(written(QUEUE_WORKER_TIMEOUT=45)), "copy").shutdown_timeout == 86400
+
+
+def test_only_an_extra_has_the_compile_cache_and_never_over_the_users_own():
+    def caches(body):
+        return [m for m in body["HostConfig"]["Mounts"] if m["Target"] == compile_cache.MOUNT_POINT]
+
+    first = created(extra(written()), "shop-worker-2")
+    assert (len(caches(extra(first))), len(caches(replacement(first)))) == (1, 0)
+    own = extra(written(NODE_COMPILE_CACHE="/mine"))
+    assert (parse_env(own["Env"])[compile_cache.VARIABLE], caches(own)) == ("/mine", [])
 
 
 def test_a_copy_of_a_copy_starts_from_what_the_user_wrote():

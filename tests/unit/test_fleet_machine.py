@@ -105,7 +105,7 @@ class FleetMachine(RuleBasedStateMachine):
         workers = self.world.workers
         at_rest = all(box in self.world.serving or "_parked_" in box.name for box in workers)
         unmarked = not any("_" in box.name for box in self.world.serving)
-        return at_rest and unmarked and not self.stage.daemon.fleet.busy
+        return at_rest and unmarked and not self.stage.daemon.fleet.tasks.busy
 
     def check_decision(self):
         decision = self.stage.decision

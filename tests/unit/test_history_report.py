@@ -149,8 +149,6 @@ def test_history_lists_the_latest_with_their_readings(options, tmp_path, capsys)
     history_command.run(options, True, None, 2)
     first, second = json.loads(capsys.readouterr().out)["events"]
     assert (first["readings"]["waiting"], second["kind"]) == (None, "boot_failed")
-    with pytest.raises(UsageError, match="--limit"):
-        history_command.run(options, False, None, 0)
 
 
 def test_since_is_a_duration_or_a_date():

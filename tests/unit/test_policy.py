@@ -18,10 +18,57 @@ def test_an_idle_stack_is_left_alone():
     assert {outcome(d) for d in Story().during(0, 60)} == {(HOLD, Reason.STEADY)}
 
 
-def test_a_backlog_adds_at_once_all_that_it_needs():
-    decision = Story().at(0, queue=jobs(waiting=22, active=10), workers=FULL)
+@pytest.mark.parametrize(("cores", "at_once"), [(1, 1), (2, 1), (4, 2), (8, 3)])
+def test_a_backlog_adds_what_it_needs_as_fast_as_the_cores_can_boot(cores, at_once):
+    story = Story(workers=Workers(max=9))
+    decision = story.at(0, queue=jobs(22, 10), workers=FULL, host=host(cores=cores))
     assert outcome(decision) == (OUT, Reason.BACKLOG)
-    assert decision.add == (10, 10, 10)
+    assert (decision.add, decision.wanted) == ((10,) * at_once, 4)
+
+
+@pytest.mark.parametrize(
+    ("age", "expected"), [(1, (HOLD, Reason.BOOTING)), (4, (OUT, Reason.BACKLOG))]
+)
+def test_the_next_boot_waits_until_the_last_is_nearly_done(age, expected):
+    booting = worker("new", WorkerState.STARTING, extra=True, age_seconds=age)
+    decision = Story().at(0, queue=BACKLOG, workers=(*FULL, booting), host=host(cores=2))
+    assert outcome(decision) == expected
+
+
+def computing(*percents):
+    return tuple(
+        worker(f"worker-{number}", extra=bool(number), active_jobs=3, cpu_percent=percent)
+        for number, percent in enumerate(percents)
+    )
+
+
+@pytest.mark.parametrize(("cores", "running", "adds"), [(2, 3, True), (1, 3, False), (2, 1, False)])
+def test_jobs_that_share_one_thread_get_another_core_though_slots_are_free(cores, running, adds):
+    busy = {"queue": jobs(active=running), "workers": computing(100), "host": host(cores=cores)}
+    outcomes = [outcome(decision) for decision in Story().during(0, 10, **busy)]
+    assert outcomes[0] == (HOLD, Reason.STEADY)
+    assert outcomes[-1] == ((OUT, Reason.WORKERS_BUSY) if adds else (HOLD, Reason.STEADY))
+
+
+@pytest.mark.parametrize(("second", "reason"), [(95, Reason.CPU_PEGGED), (10, Reason.BACKLOG)])
+def test_a_computing_worker_on_each_core_is_pegged_before_the_average_shows_it(second, reason):
+    story = Story()
+    story.during(0, 5, queue=jobs(active=6), workers=computing(95, second), host=host(cores=2))
+    assert story.at(6, queue=jobs(30, 20)).reason is reason
+
+
+def test_computing_workers_are_kept_though_their_jobs_would_fit_in_one():
+    busy = {"queue": jobs(active=6), "workers": computing(60, 60), "host": host(cores=2)}
+    assert Story().first(IN, 0, 90, **busy) is None
+
+
+@pytest.mark.parametrize(("peak_seconds", "action"), [(1, HOLD), (2, OUT)])
+def test_a_flicker_among_very_short_jobs_adds_nothing(peak_seconds, action):
+    story = Story()
+    for second in range(20 + peak_seconds):
+        queue = replace(jobs(active=3 if second < 20 else 10), arrivals=30 * second)
+        decision = story.at(second, queue=queue)
+    assert decision.action is action
 
 
 def test_nearly_full_slots_add_a_worker_before_anything_waits():
@@ -58,7 +105,7 @@ def test_a_backlog_that_will_be_gone_before_a_boot_adds_nothing():
 
 
 def test_remote_workers_are_supply():
-    busy = {"queue": jobs(waiting=2, active=30), "workers": FULL}
+    busy = {"queue": jobs(waiting=2, active=30), "workers": FULL, "host": host(cores=8)}
     assert len(Story().at(0, **busy).add) == 3
     assert len(Story().at(0, **busy, remote_workers=2).add) == 1
 
@@ -124,7 +171,8 @@ def test_the_first_worker_needs_only_room_to_boot():
 
 
 @pytest.mark.parametrize(
-    ("free", "booting", "added"), [(1, 0, 0), (2, 0, 1), (5, 0, 2), (3, 1, 0), (None, 0, 8)]
+    ("free", "booting", "added"),
+    [(1, 0, 0), (2, 0, 1), (3, 0, 1), (4, 0, 2), (3, 1, 0), (None, 0, 2)],
 )
 def test_only_as_many_are_added_as_postgres_has_connections_for(free, booting, added):
     workers = FULL + (worker("new", WorkerState.STARTING, extra=True),) * booting
@@ -184,6 +232,14 @@ def test_a_wide_worker_counts_for_its_slots_against_the_maximum():
     assert story.at(0, queue=jobs(90, 50), workers=(*FULL, wide)).reason is Reason.AT_MAX
 
 
+def test_a_wide_worker_keeps_the_slots_within_the_maximum_when_the_bounds_change():
+    workers = (*FULL, worker("wide", extra=True, concurrency=40))
+    story = Story(workers=Workers(max=5, max_concurrency=40))
+    assert story.at(0, workers=workers, steering=Steering(min=5)).action is HOLD
+    lowered = story.at(1, steering=Steering(min=3, max=3))
+    assert (outcome(lowered), lowered.target) == ((IN, Reason.ABOVE_MAX), "wide")
+
+
 def test_work_that_burns_cpu_gets_usual_workers():
     story = Story(workers=Workers(max=3, max_concurrency=40), limits=Limits(cpu_percent=95.0))
     assert story.at(0, queue=BACKLOG, workers=FULL, host=host(cpu=90)).add == (10, 10)
@@ -192,7 +248,7 @@ def test_work_that_burns_cpu_gets_usual_workers():
 def test_steering_overrides_both_bounds_and_is_named():
     story = Story(workers=Workers(min=2, max=3))
     up = story.at(0, workers=crew(0, 0), steering=Steering(min=5, source="the schedule 'office'"))
-    assert (up.reason, len(up.add), up.bounds) == (Reason.BELOW_MIN, 3, Bounds(5, 5))
+    assert (up.reason, len(up.add), up.bounds) == (Reason.BELOW_MIN, 2, Bounds(5, 5))
     assert "the schedule 'office'" in up.message
     down = story.at(1, steering=Steering(max=1, source="`scale 1`"))
     assert (outcome(down), down.bounds) == ((IN, Reason.ABOVE_MAX), Bounds(1, 1))

@@ -95,9 +95,10 @@ def test_bounds_hold(history):
         if decision.add:
             assert len(live) + len(decision.add) <= bounds.max
             assert max(decision.add) <= (history[0].workers.max_concurrency or USUAL)
-        if decision.add and decision.reason is not Reason.BELOW_MIN:
             assert sum(w.concurrency for w in live) + sum(decision.add) <= bounds.max * USUAL
-        if decision.action is Action.SCALE_IN and decision.reason is not Reason.STALE_WORKER:
+        too_wide = sum(w.concurrency for w in live) > bounds.max * USUAL
+        stale = decision.reason is Reason.STALE_WORKER
+        if decision.action is Action.SCALE_IN and not stale and not too_wide:
             coming_back = [w for w in snapshot.workers if w.stop_cause and not w.extra]
             assert len(live) + len(coming_back) > bounds.min
 

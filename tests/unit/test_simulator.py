@@ -18,7 +18,7 @@ from n8n_scaler.history.sampler import Sampler
 from n8n_scaler.history.simulator import simulate, simulate_pieces
 from n8n_scaler.history.world import Server, World
 from n8n_scaler.model import WorkerState
-from n8n_scaler.policy.boots import STAGGER
+from n8n_scaler.policy.boots import HEAD_START
 from tests.bench.baselines import Keda, Threshold
 from tests.support.histories import minute, store
 
@@ -84,7 +84,7 @@ def test_the_policys_boots_are_staggered():
 
     simulate(Load([Job(0, 20)] * 45, 15), ByPolicy(SETTINGS, watch=watch), Server())
     first, second, *_ = booted.values()
-    assert second - first == STAGGER
+    assert second - first == pytest.approx(Server.create_seconds + HEAD_START * 5, abs=0.3)
 
 
 def test_an_idle_week_is_skipped():
@@ -174,8 +174,6 @@ def test_the_command_plays_a_named_load_with_no_history(options, capsys):
 def test_the_command_refuses_with_the_fix(options, tmp_path):
     with pytest.raises(UsageError, match="Pick one of rising"):
         command.run(options, "tsunami", "7d", [], None, False)
-    with pytest.raises(UsageError, match="--cores"):
-        command.run(options, "burst", "7d", [], 0, False)
     with pytest.raises(ScalerError, match=r"no history .* name a load"):
         command.run(options, None, "7d", [], None, False)
     store(tmp_path, [minute(0, 5)])

@@ -133,7 +133,7 @@ def _replace_main(
         if main and not swept:
             swept = True
             with suppress(APIError):
-                sweep_crash_marker(engine, main.container.id, main.folder)
+                sweep_crash_marker(engine, main.container, main.folder)
         if main and is_serving(engine, main.container, main):
             say(f"{main.container.name} is ready after {words.span(took)}.")
             return

@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import sys
 import time
 from dataclasses import asdict
 from datetime import datetime
@@ -12,7 +11,6 @@ import typer
 
 from n8n_scaler import words
 from n8n_scaler.cli.options import Options
-from n8n_scaler.errors import UsageError
 from n8n_scaler.history import reader
 from n8n_scaler.history.entry import Entry
 from n8n_scaler.history.period import start_of
@@ -25,11 +23,9 @@ CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 def run(options: Options, as_json: bool, since: str | None, limit: int) -> int:
-    if limit < 1:
-        raise UsageError(f"--limit is {limit}; give 1 or more.")
     start = -math.inf if since is None else start_of(since, time.time())
     history = reader.find(options.settings().project)
-    entries = history.entries(start, min(limit, sys.maxsize))
+    entries = history.entries(start, limit)
     if as_json:
         events = [asdict(entry) | {"at": _local(entry).isoformat()} for entry in entries]
         print(json.dumps({"project": history.project, "events": events}, indent=2))

@@ -6,7 +6,7 @@ from pathlib import Path
 import tomli_w
 
 from n8n_scaler.cli.options import Options
-from n8n_scaler.config.load import default_path, project_option
+from n8n_scaler.config.load import default_path
 from n8n_scaler.config.schema import Settings
 from n8n_scaler.doctor.capacity import capacity
 from n8n_scaler.doctor.facts import Facts, gather
@@ -19,7 +19,7 @@ from n8n_scaler.words import MIB, count, size
 
 def run(options: Options, force: bool, stdout: bool) -> int:
     # The file that is there is not read: it may be the broken one that this replaces.
-    settings = Settings(project=project_option(options.project))
+    settings = Settings(project=options.project)
     docker = engine.connect()
     text = render(gather(docker, discover(docker, settings), settings))
     if stdout:

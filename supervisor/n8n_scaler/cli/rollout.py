@@ -29,7 +29,7 @@ def say(message: str) -> None:
 
 
 def restart(options: Options, force: bool) -> int:
-    with reaching_daemon(options.settings()) as name:
+    with reaching_daemon(options.settings_beside_daemon()) as name:
         return roll_out(name, force=force)
 
 

@@ -25,7 +25,6 @@ from n8n_scaler.history.simulator import Outcome, simulate_pieces
 from n8n_scaler.history.world import Server
 from n8n_scaler.policy.boots import schedule_lead
 
-MOST_CORES = 1024
 MOST_FIXED_COUNTS = 12
 
 
@@ -37,8 +36,6 @@ def run(
     cores: int | None,
     as_json: bool,
 ) -> int:
-    if cores is not None and not 1 <= cores <= MOST_CORES:
-        raise UsageError(f"--cores is {cores}; give a number from 1 to {MOST_CORES}.")
     settings = options.settings()
     candidates = [("current settings", settings)]
     candidates += [(str(path), load_settings(path)) for path in compare]

@@ -9,7 +9,6 @@ import unicodedata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from n8n_scaler.config import values
 from n8n_scaler.config.schema import Settings, Window
 from n8n_scaler.errors import UsageError
 
@@ -20,14 +19,6 @@ SYSTEM_FOLDER = Path("/etc/n8n-scaler")
 LARGEST_FILE = 256 * 1024
 
 
-def project_option(project: str | None) -> str | None:
-    """The name given with --project, which ends up in paths."""
-    try:
-        return values.project(project) if project else None
-    except ValueError as error:
-        raise UsageError(f"--project: {error}.") from None
-
-
 def default_path(project: str | None) -> Path:
     """Where the config is looked for when none is named; a project's own file wins."""
     own = SYSTEM_FOLDER / f"{project}.toml"
@@ -36,7 +27,6 @@ def default_path(project: str | None) -> Path:
 
 def load(path: Path | None, project: str | None = None) -> Settings:
     """The settings in `path`, or else in the default file if there is one. `project` wins."""
-    project = project_option(project)
     file = path or default_path(project)
     try:
         with file.open("rb") as stream:

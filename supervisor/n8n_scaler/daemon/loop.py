@@ -102,10 +102,10 @@ class Daemon:
             self._scale_processors(snapshot)
             self._saving.run(self.state.save, SAVE_EVERY)
         if self.mode is not Mode.DRY_RUN:
-            self.fleet.keep_up(snapshot)
+            self.fleet.upkeep.tick(snapshot)
         for listener in self.listeners:
             listener.tick(snapshot, decision)
-        if decision.wanted or self.fleet.busy:
+        if decision.wanted or self.fleet.tasks.busy:
             self._last_work = snapshot.now
         self._ticks += 1
 
@@ -120,19 +120,24 @@ class Daemon:
             self.fleet.act_on_processors(decision)
 
     def rest(self) -> None:
-        """Passes events on until the next tick is due."""
-        began = self.latest[0].now if self.latest else 0.0
-        due = began + (BUSY_TICK if began - self._last_work < AFTERGLOW else IDLE_TICK)
-        with suppress(queue.Empty):
-            while event := self._events.get(timeout=max(0.0, due - time.monotonic())):
-                self._tell(event)
+        """Passes events on until the next tick is due. A new job makes it due."""
+        began = due = self.latest[0].now if self.latest else 0.0
+        while True:
+            due += BUSY_TICK
+            with suppress(queue.Empty):
+                while event := self._events.get(timeout=max(0.0, due - time.monotonic())):
+                    self._tell(event)
+                return
+            busy = began - self._last_work < AFTERGLOW
+            if busy or time.monotonic() >= began + IDLE_TICK or self.observer.job_has_arrived():
+                return
 
     def _tell(self, event: Event) -> None:
         for listener in self.listeners:
             listener.event(event)
 
     def close(self) -> None:
-        self.fleet.close()
+        self.fleet.tasks.close()
         self.observer.watcher.close()
         if self.mode is Mode.SCALE:
             self.state.save()

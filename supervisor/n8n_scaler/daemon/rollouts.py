@@ -53,7 +53,7 @@ class Rollouts:
             terms = Terms(site.settings.drain.patience, bool(request["force"]))
             self._fleet.rollout = rollout = Rollout(site, targets, terms, designs)
             self._id, self._lines, self._outcome = uuid.uuid4().hex, [], None
-            self._fleet.spawn(Claim(""), lambda _: self._run(rollout))
+            self._fleet.tasks.spawn(Claim(""), lambda _: self._run(rollout))
             return {"id": self._id}
 
     def follow(self, request: Message) -> Message:

@@ -48,7 +48,7 @@ def _assemble(settings: Settings, mode: Mode, patient: bool) -> tuple[Daemon, Co
     time.sleep(SHORTEST_SAMPLE)
     daemon = Daemon(observer, name, mode)
     if control:
-        daemon.fleet.release_queue()
+        daemon.fleet.upkeep.release_queue()
     return daemon, control
 
 
@@ -70,7 +70,7 @@ def assisting(settings: Settings) -> Iterator[Daemon]:
     try:
         yield daemon
     finally:
-        daemon.fleet.close()
+        daemon.fleet.tasks.close()
         done.set()
         control.close()
 

@@ -120,7 +120,7 @@ class ComposeFiles:
             key = mount.get("source")
             volume = self._model.get("volumes", {}).get(key)
             if mount["type"] == "volume" and volume and not volume.get("external"):
-                labels = {marks.PROJECT: self._stack.project, "com.docker.compose.volume": key}
+                labels = {marks.PROJECT: self._stack.project, marks.VOLUME: key}
                 self._engine.create_volume(
                     volume["name"], volume.get("driver"), volume.get("driver_opts"), labels
                 )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from n8n_scaler import words
+from n8n_scaler.fleet import compile_cache
 from n8n_scaler.stack import marks
 from n8n_scaler.stack.container import Container
 from n8n_scaler.stack.instance import (
@@ -50,6 +51,7 @@ def differences(worker: Instance) -> list[str]:
         f"n8n may take {words.span(_shutdown_seconds(worker))} to finish its jobs on shutdown",
         f"`docker compose stop` waits {words.span(STOP_SECONDS if stop is None else stop)} for it",
         "it has its own event log, and its own copy of each sidecar",
+        "it shares a volume of compiled code with the other extras, to boot faster",
         "it has the next container number, and not the worker's name, service alias, hostname, "
         "fixed address, host ports or anonymous volumes",
         "it runs the same image ID, never restarts by itself, and opts out of Watchtower",
@@ -61,7 +63,12 @@ def extra(worker: Instance, concurrency: int | None, name: str, number: int) -> 
     changes = _n8n_changes(worker)
     if concurrency and concurrency != worker.as_written.concurrency:
         changes |= {CONCURRENCY_LIMIT: str(concurrency), RUNNER_CONCURRENCY: str(concurrency)}
+    cached = not worker.as_written.env.get(compile_cache.VARIABLE)
+    if cached:
+        changes[compile_cache.VARIABLE] = compile_cache.FOLDER
     body = _as_temporary(_copy(worker.container, changes), name, number)
+    if cached:
+        body["HostConfig"]["Mounts"].append(compile_cache.mount(worker.container))
     body["Labels"] |= {marks.KIND: Kind.EXTRA, marks.ROLE: worker.role}
     if worker.role is Role.WEBHOOK:
         # The proxy finds processors under the service's name.
@@ -142,6 +149,9 @@ def _copy(source: Container, changes: Mapping[str, str]) -> Body:
     }
     body["NetworkingConfig"] = {"EndpointsConfig": endpoints}
     host = body["HostConfig"]
+    host["Mounts"] = [
+        m for m in host.get("Mounts") or [] if m["Target"] != compile_cache.MOUNT_POINT
+    ]
     # Docker reports links as /target:/container/alias.
     links = (link.split(":") for link in host.get("Links") or [])
     host["Links"] = [f"{target.lstrip('/')}:{alias.split('/')[-1]}" for target, alias in links]
@@ -155,7 +165,7 @@ def _as_temporary(body: Body, name: str, number: int) -> Body:
     host = body["HostConfig"]
     host |= {"PortBindings": {}, "PublishAllPorts": False, "RestartPolicy": {"Name": "no"}}
     host["OomScoreAdj"] = max(OOM_SCORE, host.get("OomScoreAdj") or 0)
-    for mount in host.get("Mounts") or []:
+    for mount in host["Mounts"]:
         if _ANONYMOUS_VOLUME.fullmatch(mount.get("Source", "")):
             del mount["Source"]
     for endpoint in body["NetworkingConfig"]["EndpointsConfig"].values():
@@ -174,7 +184,7 @@ def _as_replacement(body: Body, source: Container, old: Container) -> Body:
     host = body["HostConfig"]
     policy, retries = source.restart_policy
     host["RestartPolicy"] = {"Name": policy, "MaximumRetryCount": retries}
-    host["Mounts"] = mounts = host.get("Mounts") or []
+    mounts = host["Mounts"]
     inherited = anonymous_volumes(old)
     for target in inherited.keys() & anonymous_volumes(source).keys():
         mounts[:] = [mount for mount in mounts if mount["Target"] != target]

@@ -9,7 +9,7 @@ from docker.errors import NotFound
 
 from n8n_scaler.fleet.definition import anonymous_volumes
 from n8n_scaler.stack.container import Container
-from n8n_scaler.stack.engine import Engine
+from n8n_scaler.stack.engine import Engine, has_path
 from n8n_scaler.stack.instance import Instance
 from n8n_scaler.stack.process import is_wrapped
 
@@ -21,9 +21,12 @@ while [ $i -lt 300 ]; do [ ! -e "$0" ] || rm -f "$0"; sleep 0.05 || exit; i=$((i
 """
 
 
-def sweep_crash_marker(engine: Engine, container_id: str, folder: str) -> None:
-    command = ["sh", "-c", _SWEEP_CRASH_MARKER, f"{folder}/crash.journal"]
-    engine.exec_start(engine.exec_create(container_id, command)["Id"], detach=True)
+def sweep_crash_marker(engine: Engine, container: Container, folder: str) -> None:
+    """A new container can find the marker only in a folder that is mounted."""
+    mounted = (mount["Destination"] for mount in container.raw["Mounts"])
+    if any(map(PurePosixPath(folder).is_relative_to, mounted)):
+        command = ["sh", "-c", _SWEEP_CRASH_MARKER, f"{folder}/crash.journal"]
+        engine.exec_start(engine.exec_create(container.id, command)["Id"], detach=True)
 
 
 def carry_secrets(engine: Engine, source: Container, target: Container) -> None:
@@ -32,7 +35,10 @@ def carry_secrets(engine: Engine, source: Container, target: Container) -> None:
 
 def carry_to_n8n(engine: Engine, instance: Instance, source: Container, target: Container) -> None:
     """Community and custom nodes, and the encryption key where no variable gives it."""
-    names = ["nodes", "custom", *([] if instance.text("N8N_ENCRYPTION_KEY") else ["config"])]
+    names = ["custom", *([] if instance.text("N8N_ENCRYPTION_KEY") else ["config"])]
+    # n8n makes this folder even with nothing installed, and a copy delays the boot by 0.3 s.
+    if has_path(engine, source.id, f"{instance.folder}/nodes/node_modules"):
+        names.append("nodes")
     paths = [f"{instance.folder}/{name}" for name in names]
     # Another image may bring newer nodes of its own.
     _carry(engine, source, target, paths, overwrite=source.image_id == target.image_id)
@@ -54,14 +60,9 @@ def _carry(
     mounted |= (target.raw["HostConfig"].get("Tmpfs") or {}).keys()
     for path in map(PurePosixPath, dict.fromkeys(paths)):
         shared = any(map(path.is_relative_to, mounted))
-        if not shared and (overwrite or not _exists(engine, target, path)):
+        if not shared and (overwrite or not has_path(engine, target.id, str(path))):
             volume = next((volume for volume in private if path.is_relative_to(volume)), "/")
             _carry_one(engine, source, target, path, PurePosixPath(volume))
-
-
-def _exists(engine: Engine, container: Container, path: PurePosixPath) -> bool:
-    url = f"{engine.base_url}/v{engine.api_version}/containers/{container.id}/archive"
-    return engine.head(url, params={"path": str(path)}, timeout=engine.timeout).ok
 
 
 def _carry_one(

@@ -11,7 +11,7 @@ from docker.errors import APIError
 
 from n8n_scaler import words
 from n8n_scaler.errors import ScalerError
-from n8n_scaler.fleet import definition, files
+from n8n_scaler.fleet import compile_cache, definition, files
 from n8n_scaler.fleet.definition import Body, Design
 from n8n_scaler.fleet.site import Claim, Site
 from n8n_scaler.model import EventKind
@@ -96,7 +96,7 @@ def start_container(site: Site, source: Instance, container: Container) -> None:
     site.engine.start(container.id)
     # It may have exited already, which the wait for readiness reports better.
     with suppress(APIError):
-        files.sweep_crash_marker(site.engine, container.id, source.folder)
+        files.sweep_crash_marker(site.engine, container, source.folder)
 
 
 def start_extra(site: Site, design: Design, claim: Claim) -> Container:
@@ -109,6 +109,7 @@ def start_extra(site: Site, design: Design, claim: Claim) -> Container:
     )
     claim.container_id = container.id
     try:
+        compile_cache.open_up(site.engine, container)
         start(site, design, container)
         for model in design.sidecars:
             start_sidecar(site, model, container)

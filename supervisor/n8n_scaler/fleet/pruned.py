@@ -8,7 +8,7 @@ import time
 from n8n_scaler.fleet import definition, launch
 from n8n_scaler.fleet.definition import Design
 from n8n_scaler.fleet.site import Site
-from n8n_scaler.fleet.succession import tag_is_current
+from n8n_scaler.fleet.succession import start_in_place_of, tag_is_current
 from n8n_scaler.model import EventKind, Level
 from n8n_scaler.stack.marks import Intent
 from n8n_scaler.stack.topology import Stack
@@ -44,7 +44,6 @@ def restore(site: Site, design: Design) -> None:
     launch.start_container(site, worker, new)
     for model in design.sidecars:
         if site.inspect(model.id) is None:
-            body = definition.replacement_sidecar(model, model, new, tag_is_current(site, model))
-            site.engine.start(launch.create(site, model.name, body).id)
+            start_in_place_of(site, model, model, new)
     message = f"Made {new.name} again, which a prune had deleted while it was parked."
     site.report(EventKind.REPAIRED, new, message, Level.WARNING)

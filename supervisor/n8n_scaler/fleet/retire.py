@@ -1,6 +1,6 @@
-"""Hands the stack back as the user wrote it: parked workers running, and no extras."""
+"""Hands the stack back as the user wrote it: parked workers running, no extras and no cache."""
 
-from n8n_scaler.fleet import launch
+from n8n_scaler.fleet import compile_cache, launch
 from n8n_scaler.fleet.drain import Terms
 from n8n_scaler.fleet.manager import Fleet
 from n8n_scaler.fleet.rollout import remove_extra, take_over
@@ -24,9 +24,10 @@ def retire_all(fleet: Fleet) -> None:
             with site.holding(Claim("", instance.container.id)) as claim:
                 remove_extra(site, instance, Terms(site.settings.drain.patience), claim)
     _await_repairs(fleet)
+    compile_cache.remove_unused(site.engine, site.stack.project)
 
 
 def _await_repairs(fleet: Fleet) -> None:
     fleet.site.sleep(0.5)
-    while fleet.busy:
+    while fleet.tasks.busy:
         fleet.site.sleep(0.2)

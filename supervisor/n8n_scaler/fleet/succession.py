@@ -91,6 +91,11 @@ def _start_sidecar(site: Site, model: Container, olds: list[Container], worker: 
 
 def succeed_sidecar(site: Site, old: Container, model: Container, worker: Container) -> None:
     site.mark(old, Intent.REPLACING)
+    start_in_place_of(site, old, model, worker)
+
+
+def start_in_place_of(site: Site, old: Container, model: Container, worker: Container) -> None:
+    """`old` is a sidecar that has given up its name, or is gone."""
     body = definition.replacement_sidecar(model, old, worker, tag_is_current(site, model))
     new = launch.create(site, old.name, body)
     files.carry_secrets(site.engine, old, new)

@@ -1,22 +1,58 @@
-"""Finds what needs mending in the stack."""
+"""Finds what needs mending in the stack, and sets a task to it."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
+from n8n_scaler import words
 from n8n_scaler.fleet import leftovers, pruned
 from n8n_scaler.fleet.definition import Design
 from n8n_scaler.fleet.runners import RunnerCare
-from n8n_scaler.fleet.site import Repair, Site
-from n8n_scaler.model import Snapshot
+from n8n_scaler.fleet.site import Claim, Repair, Site
+from n8n_scaler.fleet.tasks import REPAIR_PAUSE, Tasks
+from n8n_scaler.model import Event, EventKind, Level, Snapshot
+from n8n_scaler.probes.queue import QueueError
 from n8n_scaler.stack.topology import Stack
+
+PACE = 2.0
 
 
 class Upkeep:
-    def __init__(self, site: Site) -> None:
-        self._site, self._runners = site, RunnerCare(site)
+    def __init__(self, site: Site, tasks: Tasks) -> None:
+        self._site, self._tasks, self._runners = site, tasks, RunnerCare(site)
         self._parked: Design | None = None
+        self._checked: tuple[Stack | None, float] = (None, -math.inf)
 
-    def repairs(self, stack: Stack, snapshot: Snapshot) -> Iterator[Repair]:
+    def tick(self, snapshot: Snapshot) -> None:
+        site, state = self._site, self._site.observer.state
+        if state and state.stranded:
+            self.release_queue()
+        stack, (checked, at) = site.stack, self._checked
+        if (stack is checked and snapshot.now < at + PACE) or site.observer.watcher.changing():
+            return
+        self._checked = (stack, snapshot.now)
+        for repair in self._repairs(stack, snapshot):
+            if not site.claim_on(repair.key) and repair.key not in self._tasks.resting:
+                self._tasks.spawn(Claim("", repair.key), partial(self._carry_out, repair))
+
+    def release_queue(self) -> None:
+        try:
+            freed = self._site.observer.queue.release(self._site.owner)
+        except QueueError:
+            return
+        if freed:
+            message = f"Released {words.count(freed, 'job')} that an interrupted drain had held."
+            self._site.emit(Event(EventKind.REPAIRED, message, Level.WARNING))
+
+    def _carry_out(self, repair: Repair, claim: Claim) -> None:
+        try:
+            repair.work(claim)
+            if not self._site.observer.watcher.view.gone:
+                self._site.refresh()
+        finally:
+            self._tasks.rest(repair.key, REPAIR_PAUSE)
+
+    def _repairs(self, stack: Stack, snapshot: Snapshot) -> Iterator[Repair]:
         site = self._site
         if not site.observer.watcher.view.gone:
             self._parked = pruned.remember(stack, self._parked)

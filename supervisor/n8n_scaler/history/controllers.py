@@ -1,7 +1,6 @@
 """What steers a simulated stack: the real policy, or a rule that names a number of replicas."""
 
 import math
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -9,7 +8,7 @@ from typing import Protocol
 from n8n_scaler.config.schema import Settings
 from n8n_scaler.history.loads import Load
 from n8n_scaler.history.sample import DAY
-from n8n_scaler.history.world import Replica, Server, World
+from n8n_scaler.history.world import Server, World
 from n8n_scaler.model import (
     Action,
     Blueprint,
@@ -24,7 +23,7 @@ from n8n_scaler.model import (
     Worker,
     WorkerState,
 )
-from n8n_scaler.policy.boots import BUSY_TICK, IDLE_TICK, gap_between_boots, still_wanted
+from n8n_scaler.policy.boots import BUSY_TICK, IDLE_TICK
 from n8n_scaler.policy.bounds import bounds
 from n8n_scaler.policy.decide import decide
 from n8n_scaler.policy.memory import Memory
@@ -65,15 +64,18 @@ class ByRule:
 
     rule: Rule
     workers: int = 1
+    first_step: float = 0.0
 
     def first_workers(self, server: Server) -> int:
         return self.workers
 
     def act(self, world: World) -> float:
+        if world.now < self.first_step:
+            return self.first_step - world.now
         live = world.live
         replicas = self.rule.step(world.now, len(world.waiting), len(live))
         for _ in range(replicas - len(live)):
-            world.boot(world.add(world.server.concurrency))
+            world.start(world.server.concurrency)
         for replica in live[replicas:]:
             world.drain(replica, fenced=False)
         return self.rule.period
@@ -96,9 +98,6 @@ class ByPolicy:
         self._steering = steering
         self._watch = watch
         self._memory = Memory()
-        # Starts that wait, each with the time of its turn.
-        self._queued: deque[tuple[float, Replica]] = deque()
-        self._next_boot = -math.inf
         self._last_tick = -IDLE_TICK
         self._reported_jobs = 0
         self._cpu_seconds: dict[object, float] = {}
@@ -116,44 +115,23 @@ class ByPolicy:
         decision, self._memory = decide(snapshot, self._settings, self._memory)
         self._watch(snapshot, decision)
         for concurrency in decision.add:
-            self._enqueue(world, world.add(concurrency))
-        while self._queued and self._queued[0][0] <= world.now:
-            self._take_turn(world, decision, self._queued.popleft()[1])
+            world.start(concurrency)
         if decision.action is Action.SCALE_IN:
             target = next(r for r in world.replicas if str(r.number) == decision.target)
             world.drain(target, fenced=True)
         return self._pause(world, decision)
 
-    def _enqueue(self, world: World, replica: Replica) -> None:
-        server = world.server
-        if replica.number <= server.compose_workers:
-            world.boot(replica)
-            return
-        turn = max(world.now, self._next_boot)
-        self._next_boot = turn + gap_between_boots(server.cores)
-        if turn > world.now:
-            self._queued.append((turn, replica))
-        else:
-            world.boot(replica)
-
-    def _take_turn(self, world: World, decision: Decision, replica: Replica) -> None:
-        started = [r.concurrency for r in world.live if r.created_at is not None]
-        if still_wanted(decision, started, world.server.concurrency):
-            world.boot(replica)
-        else:
-            world.drain(replica, fenced=False)
-            self._next_boot = min(self._next_boot, world.now)
-
     def _pause(self, world: World, decision: Decision) -> float:
         states = [r.state for r in world.replicas if r.state is not WorkerState.STOPPED]
         if world.waiting or world.active or any(s is not WorkerState.READY for s in states):
             return BUSY_TICK
-        if len(states) > decision.bounds.min:
-            return IDLE_TICK
-        # Whole ticks are skipped up to the one before the next job, so it is noticed no sooner.
         rest = world.next_arrival - world.now
-        rest = min(SCHEDULE_TICK, rest - SCHEDULE_TICK) if self._settings.schedule else rest
-        return max(IDLE_TICK, min(rest, DAY) // IDLE_TICK * IDLE_TICK)
+        if len(states) > decision.bounds.min:
+            rest = min(rest, IDLE_TICK)
+        elif self._settings.schedule:
+            rest = min(rest, max(IDLE_TICK, min(SCHEDULE_TICK, rest - SCHEDULE_TICK)))
+        # Whole ticks are skipped up to the one before the next job, so it is noticed no sooner.
+        return max(BUSY_TICK, min(rest, DAY) // BUSY_TICK * BUSY_TICK)
 
     def _observe(self, world: World) -> Snapshot:
         server, machine, now = world.server, world.machine, world.now
@@ -171,7 +149,7 @@ class ByPolicy:
                 active_jobs=r.jobs,
                 memory_bytes=None if r.created_at is None else server.worker_memory_bytes,
                 cpu_percent=percent[r],
-                age_seconds=now - r.asked_at,
+                age_seconds=max(0.0, now - (r.created_at or 0) - server.create_seconds),
                 stop_cause=StopCause.PARKED if r.state is WorkerState.STOPPED else None,
             )
             for r in world.replicas

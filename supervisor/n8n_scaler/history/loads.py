@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple
 
+WINDOW = 240
+
 
 class Job(NamedTuple):
     arrival: float
@@ -53,7 +55,7 @@ def _waves(random: Random) -> Iterable[Job]:
 
 
 def _trickle(random: Random) -> Iterable[Job]:
-    return _lasting(random, _at_random(random, 0.2, 0, 200), 2, 10)
+    return _lasting(random, _at_random(random, 0.3, 0, 90), 2, 10)
 
 
 def _heavy_tail(random: Random) -> Iterable[Job]:
@@ -62,7 +64,7 @@ def _heavy_tail(random: Random) -> Iterable[Job]:
 
 
 def _tiny(random: Random) -> Iterable[Job]:
-    return _lasting(random, _at_random(random, 15, 0, 140), 0.02, 0.1)
+    return _lasting(random, _at_random(random, 25, 0, 80), 0.02, 0.1)
 
 
 def _cpu_bound(random: Random) -> Iterable[Job]:
@@ -71,25 +73,24 @@ def _cpu_bound(random: Random) -> Iterable[Job]:
 
 
 def _minutely(random: Random) -> Iterable[Job]:
-    arrivals = [at for start in range(0, 360, 60) for at in _at_random(random, 15, start, 2)]
+    arrivals = [at for start in range(0, 240, 60) for at in _at_random(random, 15, start, 2)]
     return _lasting(random, arrivals, 6, 14)
 
 
-_RECIPES: dict[str, tuple[Callable[[Random], Iterable[Job]], float]] = {
-    "rising": (_rising, 240),
-    "agents": (_agents, 240),
-    "burst": (_burst, 240),
-    "waves": (_waves, 240),
-    "trickle": (_trickle, 240),
-    "heavy-tail": (_heavy_tail, 240),
-    "tiny": (_tiny, 240),
-    "cpu-bound": (_cpu_bound, 240),
-    "minutely": (_minutely, 360),
+_RECIPES: dict[str, Callable[[Random], Iterable[Job]]] = {
+    "rising": _rising,
+    "agents": _agents,
+    "burst": _burst,
+    "waves": _waves,
+    "trickle": _trickle,
+    "heavy-tail": _heavy_tail,
+    "tiny": _tiny,
+    "cpu-bound": _cpu_bound,
+    "minutely": _minutely,
 }
 NAMES = tuple(_RECIPES)
 
 
 def named(name: str, seed: int = 0) -> Load:
     """Another seed gives other jobs of the same shape."""
-    recipe, seconds = _RECIPES[name]
-    return Load(list(recipe(Random(f"{name} {seed}"))), seconds)
+    return Load(list(_RECIPES[name](Random(f"{name} {seed}"))), WINDOW)

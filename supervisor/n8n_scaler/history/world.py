@@ -43,9 +43,8 @@ class Run(NamedTuple):
 class Replica:
     number: int
     concurrency: int
-    asked_at: float
     state: WorkerState = WorkerState.STARTING
-    # None while it waits for its turn to boot, or is stopped.
+    # None while it is stopped.
     created_at: float | None = None
     jobs: int = 0
     process: Process = field(default_factory=Process)
@@ -56,7 +55,7 @@ class World:
         self.server = server
         self.machine = Machine(server.cores)
         self.replicas = [
-            Replica(number, server.concurrency, 0.0, WorkerState.READY, 0.0)
+            Replica(number, server.concurrency, WorkerState.READY, 0.0)
             for number in range(1, workers + 1)
         ]
         self.waiting: deque[Job] = deque()
@@ -98,19 +97,15 @@ class World:
         ages = (self.now - r.created_at for r in self.replicas if r.created_at is not None)
         return self._past_worker_seconds + sum(ages)
 
-    def add(self, concurrency: int) -> Replica:
-        """A worker that costs nothing until it is told to boot. A stopped one is woken first."""
-        stopped = next((r for r in self.replicas if r.state is WorkerState.STOPPED), None)
-        if stopped:
-            stopped.state, stopped.asked_at = WorkerState.STARTING, self.now
-            return stopped
-        self._last_number += 1
-        self.replicas.append(Replica(self._last_number, concurrency, self.now))
-        return self.replicas[-1]
-
-    def boot(self, replica: Replica) -> None:
+    def start(self, concurrency: int) -> None:
+        """Wakes a stopped worker, or else adds one."""
         server = self.server
-        replica.created_at = self.now
+        replica = next((r for r in self.replicas if r.state is WorkerState.STOPPED), None)
+        if replica is None:
+            self._last_number += 1
+            replica = Replica(self._last_number, concurrency)
+            self.replicas.append(replica)
+        replica.state, replica.created_at = WorkerState.STARTING, self.now
         self.boots += 1
         running = sum(r.created_at is not None for r in self.replicas)
         self.peak_workers = max(self.peak_workers, running)
@@ -121,9 +116,6 @@ class World:
         self.machine.after(server.create_seconds, begin)
 
     def drain(self, replica: Replica, fenced: bool) -> None:
-        if replica.created_at is None:
-            self._leave(replica)
-            return
         hold = self.server.fence_seconds if fenced and replica.state is WorkerState.READY else 0.0
         replica.state = WorkerState.DRAINING
         if replica in self._asking:

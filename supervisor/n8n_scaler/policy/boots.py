@@ -1,24 +1,22 @@
-"""The pace of the loop and of boots, shared by the daemon and its simulator."""
+"""The pace of the loop and of boots."""
 
-from n8n_scaler.model import Decision, Reason
+from n8n_scaler.model import HostReading, Snapshot, WorkerState
 
 BUSY_TICK, IDLE_TICK = 0.25, 0.75
-# A boot keeps about two cores busy. Started together, none is ready until all are.
-STAGGER = 3.0
+# The next boot may overlap one that has run for this share of the usual boot time.
+HEAD_START = 0.7
 
 
-def gap_between_boots(cores: int) -> float:
-    return STAGGER / max(1, cores // 2)
-
-
-def still_wanted(decision: Decision, started: list[int], usual: int) -> bool:
-    """Whether a start that has waited its turn should go ahead, beside workers this wide."""
-    if decision.wanted is None or decision.reason in (Reason.CPU_PEGGED, Reason.PAUSED):
-        return False
-    short = sum(started) < decision.wanted * usual and len(started) < decision.bounds.max
-    return short or len(started) < decision.bounds.min
+def free_turns(snapshot: Snapshot, host: HostReading) -> int:
+    """A boot keeps about two cores busy. Started together, none is ready until all are."""
+    head_start = HEAD_START * snapshot.blueprint.boot_seconds
+    booting = sum(
+        worker.state is WorkerState.STARTING and worker.age_seconds < head_start
+        for worker in snapshot.workers
+    )
+    return max(0, max(1, host.cores // 2) - booting)
 
 
 def schedule_lead(boot_seconds: float) -> float:
-    """How early a window's workers are started, to be ready when it opens."""
-    return 20 + 2 * boot_seconds
+    """How early a window's workers are started. The default maximum takes four turns to boot."""
+    return 10 + 4 * boot_seconds

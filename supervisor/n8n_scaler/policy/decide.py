@@ -2,7 +2,7 @@
 
 from n8n_scaler import words
 from n8n_scaler.config.schema import Settings
-from n8n_scaler.model import Action, Decision, Obstacle, Reason, Snapshot, StopCause, WorkerState
+from n8n_scaler.model import Action, Decision, Obstacle, Reason, Snapshot, StopCause
 from n8n_scaler.policy import heal
 from n8n_scaler.policy.bounds import bounds
 from n8n_scaler.policy.grow import grow
@@ -49,7 +49,7 @@ def _at_rest(now: Situation) -> Decision:
         return now.held_by(snapshot.no_starts)
     if snapshot.no_drains and snapshot.no_drains.reason is Reason.ROLLOUT:
         return now.held_by(snapshot.no_drains)
-    if booting := sum(worker.state is WorkerState.STARTING for worker in now.live):
+    if booting := now.booting:
         return now.hold(
             Reason.BOOTING, f"{now.load}, with {words.count(booting, 'worker')} booting."
         )

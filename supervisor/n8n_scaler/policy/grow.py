@@ -3,7 +3,8 @@
 import math
 
 from n8n_scaler import words
-from n8n_scaler.model import Action, Decision, HostReading, Obstacle, Reason, WorkerState
+from n8n_scaler.model import Action, Decision, HostReading, Obstacle, Reason
+from n8n_scaler.policy.boots import free_turns
 from n8n_scaler.policy.bounds import (
     BOOT_MEMORY,
     database_room,
@@ -11,6 +12,7 @@ from n8n_scaler.policy.bounds import (
     serialises,
     spare_memory,
 )
+from n8n_scaler.policy.computing import usable_cores
 from n8n_scaler.policy.situation import Situation
 
 # A last worker may be waiting, as it drains, for an error workflow that nobody takes.
@@ -24,7 +26,8 @@ def grow(now: Situation) -> Decision | None:
     concurrency = snapshot.blueprint.concurrency
     since = now.memory.abandoned_since
     abandoned = since is not None and snapshot.now - since > ABANDONED_WAIT
-    required = max(now.bounds.min - now.count, abandoned and now.bounds.max > 0)
+    below_min = min(now.bounds.min - now.count, now.bounds.max - now.weight)
+    required = max(below_min, abandoned and now.bounds.max > 0)
     missing_slots = now.memory.slots_wanted - now.slots
     if (missing_slots <= 0 or now.count > now.bounds.max) and not required:
         return None
@@ -37,19 +40,33 @@ def grow(now: Situation) -> Decision | None:
     if required:
         if not room:
             return now.held_by(obstacle)
-        number = min(required, room)
         source = snapshot.steering.source if snapshot.steering.min is not None else "the minimum"
         why = now.load if abandoned else f"{source} asks for {now.bounds.min}"
-        message = f"Adding {words.count(number, 'worker')}: {why}."
-        return now.act(Action.SCALE_OUT, Reason.BELOW_MIN, message, (concurrency,) * number)
+        return _add(now, snapshot.host, Reason.BELOW_MIN, why, (concurrency,) * min(required, room))
 
     if refusal := _refusal(now, snapshot.host, obstacle if not room else None):
         # A limit that only denies us spare slots is no trouble yet.
         return refusal if queue.waiting else None
-    add = _widths(now, missing_slots)[:room]
     reason = Reason.BACKLOG if queue.waiting else Reason.NEARLY_FULL
     why = f"{now.load} and {now.slots} slots will not do" if now.slots else now.load
-    message = f"Adding {words.count(len(add), 'worker')}: {why}."
+    if now.memory.computing.flat_out and not queue.waiting:
+        reason, why = Reason.WORKERS_BUSY, f"{now.load} and each worker keeps a core busy"
+    return _add(now, snapshot.host, reason, why, _widths(now, missing_slots)[:room])
+
+
+def _add(
+    now: Situation, host: HostReading, reason: Reason, why: str, widths: tuple[int, ...]
+) -> Decision:
+    """Those without a turn are decided on again when one is free."""
+    add = widths[: free_turns(now.snapshot, host)]
+    later = len(widths) - len(add)
+    if not add:
+        return now.hold(
+            Reason.BOOTING,
+            f"{why}. {later} more will follow in turn, since boots slow each other down.",
+        )
+    following = f", with {later} more to follow" if later else ""
+    message = f"Adding {words.count(len(add), 'worker')}{following}: {why}."
     return now.act(Action.SCALE_OUT, reason, message, add)
 
 
@@ -80,7 +97,6 @@ def _room(now: Situation, host: HostReading) -> tuple[int, Obstacle]:
 def _refusal(now: Situation, host: HostReading, no_room: Obstacle | None) -> Decision | None:
     queue, settings, memory = now.queue, now.settings, now.memory
     blueprint, steering = now.snapshot.blueprint, now.snapshot.steering
-    booting = sum(worker.state is WorkerState.STARTING for worker in now.live)
     at_max = now.count >= now.bounds.max or now.slots >= now.bounds.max * blueprint.concurrency
     serial = serialises(now.snapshot.workers, settings)
     chosen_max = serial or settings.workers.max is not None or steering.max is not None
@@ -92,13 +108,8 @@ def _refusal(now: Situation, host: HostReading, no_room: Obstacle | None) -> Dec
         else:
             advice = "that is the maximum. Raise workers.max to allow more."
         return now.hold(Reason.AT_MAX, f"{now.load} but {advice}")
-    if memory.cpu_pegged and now.live:
-        return now.hold(
-            Reason.CPU_PEGGED,
-            f"{now.load} but CPU is at {memory.trend.cpu_percent():.0f}% (limit "
-            f"{settings.limits.cpu_percent:.0f}%). Another worker would only add contention. "
-            "This server needs more cores.",
-        )
+    if hold := _cpu_hold(now, host):
+        return hold
     if no_room and (not at_max or now.count < default_max(host.cores)):
         return now.held_by(no_room)
     if at_max:
@@ -112,17 +123,37 @@ def _refusal(now: Situation, host: HostReading, no_room: Obstacle | None) -> Dec
         after = words.span(settings.scale_out.after)
         return now.hold(Reason.BACKLOG_BRIEF, f"{now.load}, and none has yet waited {after}.")
     if queue.waiting and queue.waiting < memory.trend.drain_rate() * blueprint.boot_seconds:
-        reason = Reason.BOOTING if booting else Reason.BACKLOG_BRIEF
+        reason = Reason.BOOTING if now.booting else Reason.BACKLOG_BRIEF
         return now.hold(reason, f"{now.load}, but will be gone before a worker could boot.")
     return None
+
+
+def _cpu_hold(now: Situation, host: HostReading) -> Decision | None:
+    memory, limit = now.memory, now.settings.limits.cpu_percent
+    # The average takes a while to show what computing workers make certain.
+    one_each = limit < 100 and len(now.live) >= usable_cores(host.cores, limit)
+    if memory.cpu_pegged and now.live:
+        fact = f"is at {memory.trend.cpu_percent():.0f}% (limit {limit:.0f}%)"
+    elif not (memory.computing.flat_out and one_each):
+        return None
+    elif now.booting:
+        return now.hold(Reason.BOOTING, f"{now.load}, and each core will have a busy worker.")
+    else:
+        workers, cores = words.count(len(now.live), "worker"), words.count(host.cores, "core")
+        fact = f"is taken up by {workers} computing on {cores}"
+    return now.hold(
+        Reason.CPU_PEGGED,
+        f"{now.load} but CPU {fact}. Another worker would only add contention. "
+        "This server needs more cores.",
+    )
 
 
 def _widths(now: Situation, missing_slots: int) -> tuple[int, ...]:
     """The concurrency of each worker to add. Total slots stay within max workers' worth."""
     usual = now.snapshot.blueprint.concurrency
     widest = now.settings.workers.max_concurrency or usual
-    if widest > usual and (now.memory.trend.cpu_percent() or 0) > WIDE_CPU_PERCENT:
-        widest = usual
+    if now.memory.computing.flat_out or (now.memory.trend.cpu_percent() or 0) > WIDE_CPU_PERCENT:
+        widest = min(widest, usual)
     allowed = now.bounds.max * usual - now.slots
     # One wide boot costs what a narrow one does, and a burst is rarely over when first seen.
     left = allowed if widest > usual else min(allowed, math.ceil(missing_slots / usual) * usual)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from n8n_scaler.config.schema import MOST_WORKERS, Settings
 from n8n_scaler.model import QueueReading, Snapshot, Worker, WorkerState
+from n8n_scaler.policy.computing import Computing
 from n8n_scaler.policy.trend import CPU_HYSTERESIS, Trend
 
 # Unless configured, the scale-in delay grows to at most this many times scale_in.after.
@@ -44,6 +45,7 @@ class Memory:
     slots_wanted: int = 0
     needs: tuple[Need, ...] = ()
     health: Mapping[str, Health] = field(default_factory=dict)
+    computing: Computing = field(default_factory=Computing)
     # When we replaced a worker for being stuck or too large.
     healed_at: tuple[float, ...] = ()
 
@@ -58,7 +60,9 @@ class Memory:
         blueprint = snapshot.blueprint
         slots = trend.slots_wanted(queue.demand, blueprint.boot_seconds)
         remote = snapshot.remote_workers * blueprint.concurrency + snapshot.remote_slots_more
-        slots = max(0, slots - max(0, remote))
+        computing = self.computing.after(snapshot, trend.samples[-1].seconds)
+        threads = computing.workers_wanted(snapshot, limit)
+        slots = max(0, slots - max(0, remote), threads * blueprint.concurrency)
         host_known = snapshot.host is not None and snapshot.host.cpu_percent is not None
         states = {worker.state for worker in snapshot.workers} - {WorkerState.STOPPED}
         abandoned = states == {WorkerState.DRAINING} and queue.waiting > 0 and not queue.active
@@ -75,6 +79,7 @@ class Memory:
                 for worker in snapshot.workers
                 if worker.state is WorkerState.READY
             },
+            computing=computing,
             healed_at=self.healed_at,
         )
 

@@ -9,14 +9,18 @@ from n8n_scaler.policy.situation import Situation
 
 def shrink(now: Situation) -> Decision | None:
     ready = sum(worker.state is WorkerState.READY for worker in now.live)
-    if min(now.count, ready) <= now.bounds.min or now.last_of_service:
+    # A lowered maximum takes a wide extra's slots away. Usual workers then make up the minimum.
+    too_wide = now.count <= now.bounds.max < now.weight and ready > 1
+    if (min(now.count, ready) <= now.bounds.min and not too_wide) or now.last_of_service:
         return None
-    victim = _least_busy(now)
+    extras = [worker for worker in now.live if worker.extra and not worker.cover]
+    # A worker that Compose made is stopped only when no extra is left.
+    victim = _least_busy(now.wide if too_wide else extras or now.live)
     if victim is None:
         return None
     if now.memory.known_since is None:
         return now.hold(Reason.HOST_UNREADABLE, "the host's CPU and memory cannot be read.")
-    if now.count > now.bounds.max:
+    if now.weight > now.bounds.max:
         steering = now.snapshot.steering
         source = steering.source if steering.max is not None else "the maximum"
         return _drain(now, victim, Reason.ABOVE_MAX, f"{source} allows {now.bounds.max}")
@@ -32,9 +36,7 @@ def shrink(now: Situation) -> Decision | None:
     return _drain(now, victim, Reason.SURPLUS, f"{now.load}, and {fewer} will do")
 
 
-def _least_busy(now: Situation) -> Worker | None:
-    """Extras go first: a worker that Compose made is stopped only when none is left."""
-    pool = [worker for worker in now.live if worker.extra and not worker.cover] or now.live
+def _least_busy(pool: list[Worker]) -> Worker | None:
     free = [w for w in pool if w.state is WorkerState.READY and not w.occupied and not w.cover]
 
     def load(worker: Worker) -> tuple[float, float]:

@@ -15,6 +15,7 @@ from n8n_scaler.model import (
     Reason,
     Snapshot,
     Worker,
+    WorkerState,
 )
 from n8n_scaler.policy.bounds import counts
 from n8n_scaler.policy.memory import Memory
@@ -32,9 +33,24 @@ class Situation:
     def live(self) -> list[Worker]:
         return [worker for worker in self.snapshot.workers if worker.live]
 
+    @property
+    def booting(self) -> int:
+        return sum(worker.state is WorkerState.STARTING for worker in self.live)
+
     @cached_property
     def count(self) -> int:
         return sum(map(counts, self.snapshot.workers))
+
+    @cached_property
+    def wide(self) -> list[Worker]:
+        usual = self.snapshot.blueprint.concurrency
+        return [w for w in self.live if w.extra and not w.cover and w.concurrency > usual]
+
+    @cached_property
+    def weight(self) -> int:
+        """The count, in which a wide extra stands for the usual workers that have its slots."""
+        slots = sum(worker.concurrency for worker in self.wide)
+        return self.count - len(self.wide) + math.ceil(slots / self.snapshot.blueprint.concurrency)
 
     @cached_property
     def slots(self) -> int:

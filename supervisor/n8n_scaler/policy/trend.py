@@ -27,6 +27,7 @@ class Sample:
     cpu_percent: float | None
     arrived: int
     left: int
+    demand: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +48,9 @@ class Trend:
         seconds = min(now - self.samples[-1].at, CPU_WINDOW) if self.samples else 0.1
         kept = (sample for sample in self.samples if sample.at > now - CPU_WINDOW)
         last = (queue.arrivals, queue.demand) if queue else None
-        return Trend((*kept, Sample(now, seconds, cpu, arrived, left)), last)
+        return Trend(
+            (*kept, Sample(now, seconds, cpu, arrived, left, queue.demand if queue else 0)), last
+        )
 
     def cpu_percent(self) -> float | None:
         known = [(s.cpu_percent, s.seconds) for s in self.samples if s.cpu_percent is not None]
@@ -67,6 +70,7 @@ class Trend:
         if not demand:
             # Jobs too short to be seen still need a worker.
             return min(1, self.samples[-1].arrived)
+        demand = self._without_flicker(demand)
         wanted = math.floor(demand / NEARLY_FULL) + 1
         for window in RATE_WINDOWS:
             if arriving := self._stream_rate(window):
@@ -78,6 +82,14 @@ class Trend:
                 noise = SAFETY * math.sqrt(min(arriving * boot_seconds, demand + growth))
                 wanted = max(wanted, math.ceil(demand + growth + noise))
         return wanted
+
+    def _without_flicker(self, demand: int) -> int:
+        """Where all of it turns over within a second, a peak is gone long before any boot."""
+        recent = self._within(RATE_WINDOWS[0])
+        if demand > sum(sample.left for sample in recent) / RATE_WINDOWS[0]:
+            return demand
+        usual = sorted(sample.demand for sample in recent)[len(recent) // 2]
+        return max(1, min(demand, usual))
 
     def _stream_rate(self, window: float) -> float:
         slices = [0] * SLICES

@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import suppress
 
 from n8n_scaler.config.schema import Settings
 from n8n_scaler.model import Blueprint, Obstacle, Reason, Snapshot, StopCause, Worker, WorkerState
@@ -87,6 +88,12 @@ class Observer:
         free, at = self._free_connections
         return free if time.monotonic() - at <= max_age else None
 
+    def job_has_arrived(self) -> bool:
+        """Since the last reading, and at a fraction of its cost."""
+        with suppress(QueueError):
+            return bool(self.state and self.state.reading.arrivals != self.queue.arrivals())
+        return False
+
     def observe(self) -> Snapshot:
         view, now, clock = self.watcher.view, time.time(), time.monotonic()
         stack, unreadable = view.stack, None
@@ -108,7 +115,8 @@ class Observer:
             self.workload.forget_jobs()
             unreadable = Obstacle(Reason.QUEUE_UNREADABLE, str(error))
         counts = self._count_jobs(running, self.state.jobs, now) if self.state else {}
-        if self.state and self.state.reading.waiting and self._in_background:
+        backlog = self.state and self.state.reading.waiting
+        if backlog and self._in_background and self.free_connections(DATABASE_PACE) is None:
             self._connection_count.run(self.count_connections, DATABASE_PACE)
         workers = tuple(
             self._worker(stack, instance, counts.get(instance.container.id), now)

@@ -79,6 +79,12 @@ def execute(
     return Output(engine.exec_inspect(handle)["ExitCode"], text)
 
 
+def has_path(engine: Engine, container_id: str, path: str) -> bool:
+    """Works on a stopped container too."""
+    url = f"{engine.base_url}/v{engine.api_version}/containers/{container_id}/archive"
+    return engine.head(url, params={"path": path}, timeout=engine.timeout).ok
+
+
 def read_file(engine: Engine, container_id: str, path: str) -> str | None:
     """Works on a stopped container too."""
     try:

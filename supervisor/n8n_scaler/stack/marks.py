@@ -11,6 +11,7 @@ PROJECT = "com.docker.compose.project"
 SERVICE = "com.docker.compose.service"
 NUMBER = "com.docker.compose.container-number"
 CONFIG_HASH = "com.docker.compose.config-hash"
+VOLUME = "com.docker.compose.volume"
 ONE_OFF = "com.docker.compose.oneoff"
 
 KIND = "n8n-scaler.kind"
@@ -24,6 +25,7 @@ class Kind(StrEnum):
     EXTRA = "extra"
     SIDECAR = "sidecar"
     REPLACEMENT = "replacement"
+    CACHE = "cache"  # a volume
 
 
 class Intent(StrEnum):

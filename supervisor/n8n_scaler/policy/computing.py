@@ -1,0 +1,61 @@
+"""Workers whose limit is their one thread rather than their slots.
+
+Jobs that compute queue up inside a worker, where Redis cannot see them wait. One worker for
+each core is then best: fewer leave cores idle, and more only cost their boots.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from n8n_scaler.model import Snapshot, WorkerState
+
+# Seconds over which a worker's CPU is smoothed, and until a new worker's means anything.
+SMOOTHING, SETTLING = 2.0, 4.0
+# In percent of one core. A boot beside it leaves a worker less than it wants.
+FULL, CONTENDED = 80.0, 65.0
+
+
+@dataclass(frozen=True, slots=True)
+class Effort:
+    percent: float = 0.0
+    watched_seconds: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Computing:
+    # Of each ready worker, by id.
+    efforts: Mapping[str, Effort] = field(default_factory=dict)
+
+    def after(self, snapshot: Snapshot, seconds: float) -> "Computing":
+        share, efforts = 1 - math.exp(-seconds / SMOOTHING), {}
+        for worker in snapshot.workers:
+            if worker.state is WorkerState.READY:
+                before = self.efforts.get(worker.id, Effort())
+                change = min(100.0, worker.cpu_percent or 0.0) - before.percent
+                efforts[worker.id] = Effort(
+                    before.percent + share * change, before.watched_seconds + seconds
+                )
+        return Computing(efforts)
+
+    @property
+    def flat_out(self) -> bool:
+        """Whether every worker is, but for those too new to tell."""
+        busy = [effort.percent > CONTENDED for effort in self.efforts.values()]
+        calm = (
+            e.percent <= CONTENDED and e.watched_seconds > SETTLING for e in self.efforts.values()
+        )
+        return any(busy) and not any(calm)
+
+    def workers_wanted(self, snapshot: Snapshot, cpu_limit: float) -> int:
+        """0 while one will do. A job cannot be split, so never more than there are jobs."""
+        full = sum(effort.percent for effort in self.efforts.values()) // FULL
+        if not full or not snapshot.host or not snapshot.queue:
+            return 0
+        return min(
+            int(full) + 1, usable_cores(snapshot.host.cores, cpu_limit), snapshot.queue.demand
+        )
+
+
+def usable_cores(cores: int, cpu_limit: float) -> int:
+    return math.ceil(cores * cpu_limit / 100)

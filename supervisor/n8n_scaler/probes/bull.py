@@ -1,0 +1,99 @@
+"""Bull's keys in Redis, and the Lua scripts that read and hold its queue."""
+
+# Every script gets KEYS wait, paused, meta-paused, active, priority, id and our own peers, and
+# ARGV[1], the stem of a job's key.
+KEYS = ("wait", "paused", "meta-paused", "active", "priority", "id", "n8n-scaler-peers")
+# A daemon that has said nothing for this many seconds is forgotten.
+PEER_LIFE = 15
+
+_PEERS = (
+    f"local life = {PEER_LIFE}"
+    + """
+local function peers()
+  local found = {}
+  local stored = redis.call('HGETALL', KEYS[7])
+  for i = 1, #stored, 2 do
+    local slots, workers, clear, at = string.match(stored[i + 1], '(%d+) (%d+) (%d+) (%d+)')
+    local age = at and redis.call('TIME')[1] - at
+    if age and age <= life then
+      found[#found + 1] = {stored[i], tonumber(slots), tonumber(workers), clear - age}
+    end
+  end
+  return found
+end
+"""
+)
+ANNOUNCE = f"""{_PEERS}
+local others = 0
+for _, peer in ipairs(peers()) do
+  if peer[1] ~= ARGV[2] then others = others + peer[2] end
+end
+if ARGV[4] ~= '' and others ~= tonumber(ARGV[4]) then return 0 end
+redis.call('HSET', KEYS[7], ARGV[2], ARGV[3] .. ' ' .. redis.call('TIME')[1])
+redis.call('EXPIRE', KEYS[7], life)
+return 1
+"""
+
+# The cost does not grow with the backlog. Jobs queue by priority, so the oldest is either the
+# next one, or the first of priority 100 behind all the webhooks of priority 50.
+READ = (
+    _PEERS
+    + """
+local oldest
+for _, list in ipairs({KEYS[1], KEYS[2]}) do
+  local urgent = math.min(redis.call('ZCOUNT', KEYS[5], 0, 99), 10000)
+  for _, index in ipairs({-1, -1 - urgent}) do
+    local id = redis.call('LINDEX', list, index)
+    local stamp = id and tonumber(redis.call('HGET', ARGV[1] .. id, 'timestamp'))
+    if stamp and (not oldest or stamp < oldest) then oldest = stamp end
+  end
+end
+local jobs = {}
+for _, id in ipairs(redis.call('LRANGE', KEYS[4], 0, 9999)) do
+  local times = redis.call('HMGET', ARGV[1] .. id, 'timestamp', 'processedOn')
+  local token = redis.call('GET', ARGV[1] .. id .. ':lock')
+  jobs[#jobs + 1] = table.concat({id, times[1] or 0, times[2] or 0, token or ''}, ' ')
+end
+return {redis.call('LLEN', KEYS[1]), redis.call('LLEN', KEYS[2]), redis.call('LLEN', KEYS[4]),
+        redis.call('GET', KEYS[3]) or '', redis.call('GET', KEYS[6]) or '0', oldest or 0,
+        table.concat(jobs, '\\n'), peers()}
+"""
+)
+
+# Jobs in `wait` arrived after the held ones, so they go behind them. The commands are those
+# that a full Redis still allows once a script has written.
+_MERGE = """
+local function merge()
+  local held = redis.call('LLEN', KEYS[2])
+  if held == 0 then return 0 end
+  redis.call('DEL', KEYS[3])
+  while redis.call('RPOPLPUSH', KEYS[1], KEYS[2]) do end
+  redis.call('RENAME', KEYS[2], KEYS[1])
+  return held
+end
+"""
+HOLD = f"""{_MERGE}
+if redis.call('EXISTS', KEYS[3]) == 1 then return 0 end
+merge()
+redis.call('SET', KEYS[3], ARGV[2], 'PX', ARGV[3])
+if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('RENAME', KEYS[1], KEYS[2]) end
+return 1
+"""
+RELEASE = f"""{_MERGE}
+local flag = redis.call('GET', KEYS[3])
+if flag and string.sub(flag, 1, #ARGV[2]) ~= ARGV[2] then return 0 end
+redis.call('DEL', KEYS[3])
+return merge()
+"""
+HOLD_LEFT = """
+return redis.call('GET', KEYS[3]) == ARGV[2] and redis.call('PTTL', KEYS[3]) or 0
+"""
+# A job's data is the user's, so only this one field leaves Redis.
+EXECUTION_IDS = """
+local ids = {}
+for i = 2, #ARGV do
+  local data = redis.call('HGET', ARGV[1] .. ARGV[i], 'data')
+  ids[#ids + 1] = data and string.match(data, '"executionId":"(%d+)"') or nil
+end
+return ids
+"""
