@@ -16,7 +16,7 @@ ALSO = {
     "rising": ["fixed-5"],
     "agents": ["fixed-5"],
     "burst": ["n8n-scaler-wide", "fixed-5"],
-    "cpu-bound": FIXED,
+    "cpu-bound": FIXED[:3],
 }
 COLUMNS = (
     *("Load", "Scaler", "Mean wait", "Simulated", "p95 wait", "To finish"),

@@ -6,6 +6,7 @@ from datetime import datetime
 
 import pytest
 
+from n8n_scaler.fleet import compile_cache
 from tests.support.containers import environment_of, logs_of, run_in
 from tests.support.faults import busy_cores
 from tests.support.waiting import assert_stays, wait_until
@@ -43,6 +44,7 @@ def test_a_burst_is_met_and_the_workers_return_to_the_minimum(stack, scaler, rec
 
 def test_an_extra_leaves_compiled_code_for_the_next_and_retiring_removes_it(stack, scaler):
     stack.start()
+    compile_cache.remove_unused(stack.docker.api, stack.name)
     scaler.start(EAGER)
     for workers in (2, 1, 2):
         scaler.run("scale", str(workers))

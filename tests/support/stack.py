@@ -9,6 +9,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from n8n_scaler.stack import marks
 from tests.support import shapes
 from tests.support.containers import addresses, remove, run_in, service_of
 from tests.support.database import Database
@@ -67,7 +68,12 @@ class Stack(Project):
         self.remove_containers(keep=BASE)
         mounts = [m for base in self.containers(stopped=True) for m in base.attrs["Mounts"]]
         in_use = {mount.get("Name", "").removeprefix(f"{self.name}_") for mount in mounts}
-        self.remove_volumes(keep=in_use)
+        # The compile cache stays too, which spares the suite a minute.
+        filters = {"label": f"{marks.KIND}={marks.Kind.CACHE}", "name": self.name}
+        caches = {
+            each.attrs["Labels"][marks.VOLUME] for each in self.docker.volumes.list(filters=filters)
+        }
+        self.remove_volumes(keep=in_use | caches)
         for path in self.folder.iterdir():
             if path.name != "sink" and not any(m["Source"] == str(path) for m in mounts):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
@@ -97,15 +103,18 @@ class Stack(Project):
         names = [name for name in services if "worker" in str(services[name].get("command"))]
         return self.containers(*names, stopped=stopped) if names else []
 
-    def ready_workers(self):
-        """Workers that hold a job-taking connection to Redis."""
+    def taking_addresses(self):
+        """Those that hold a job-taking connection to Redis."""
         with self.redis as client:
             connections = client.client_list()
-        taking = {
+        return {
             connection["addr"].rpartition(":")[0]
             for connection in connections
             if connection["name"].endswith(WORKER_CONNECTION_SUFFIX)
         }
+
+    def ready_workers(self):
+        taking = self.taking_addresses()
         return [worker for worker in self.workers() if taking.intersection(addresses(worker))]
 
     def wait_workers(self, count, timeout=60):

@@ -4,7 +4,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from tests.support.stack import WORKER_CONNECTION_SUFFIX
 from tests.support.waiting import wait_until
 
 # The tests' own load can peg two cores, and CPU has tests of its own.
@@ -13,13 +12,7 @@ EAGER = "[limits]\ncpu_percent = 100\n[scale_in]\nafter = 2\n"
 
 def serving(stack):
     """How many workers are connected and have not been told to shut down."""
-    with stack.redis as client:
-        clients = client.client_list()
-    connected = {
-        each["addr"].rpartition(":")[0]
-        for each in clients
-        if each["name"].endswith(WORKER_CONNECTION_SUFFIX)
-    }
+    connected = stack.taking_addresses()
     filters = {"label": f"com.docker.compose.project={stack.name}"}
     return sum(
         network["IPAddress"] in connected

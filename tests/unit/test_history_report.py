@@ -140,7 +140,7 @@ def test_history_lists_the_latest_with_their_readings(options, tmp_path, capsys)
         Event(EventKind.BOOT_FAILED, "log: \x1b]0;title\x07 \udcff[bold]"),
     ]
     store(tmp_path, list(map(Entry.of, events)))
-    history_command.run(options, False, "1h", 10**30)
+    history_command.run(options, False, "1h", 50)
     text = capsys.readouterr().out
     assert "42 waiting (oldest 3 s), 10 active; 1 ready (1 to 5); CPU 20%; 6.0 GiB free" in text
     assert "queue unknown" in text

@@ -54,7 +54,7 @@ def test_jobs_that_share_one_thread_get_another_core_though_slots_are_free(cores
 def test_a_computing_worker_on_each_core_is_pegged_before_the_average_shows_it(second, reason):
     story = Story()
     story.during(0, 5, queue=jobs(active=6), workers=computing(95, second), host=host(cores=2))
-    assert story.at(6, queue=jobs(30, 20)).reason is reason
+    assert story.at(6, queue=jobs(30, 20, oldest=2)).reason is reason
 
 
 def test_computing_workers_are_kept_though_their_jobs_would_fit_in_one():
@@ -134,6 +134,25 @@ def test_pegged_cpu_must_fall_well_under_the_limit():
 def test_what_our_own_boots_burn_is_not_pegged():
     burning = host(cpu=100, boot_cpu=60)
     assert Story().during(0, 20, queue=BACKLOG, workers=FULL, host=burning)[-1].action is OUT
+
+
+@pytest.mark.parametrize(("leaving", "reason"), [(0, Reason.BACKLOG), (20, Reason.CPU_PEGGED)])
+def test_a_sudden_full_cpu_holds_only_if_it_is_finishing_jobs(leaving, reason):
+    story = Story()
+    story.during(0, 20)
+    queue = replace(jobs(20, 10, oldest=1), arrivals=30 + leaving)
+    assert story.at(21, queue=queue, workers=FULL, host=host(cpu=99)).reason is reason
+
+
+def test_a_boot_that_has_to_fight_for_cpu_is_followed_by_no_other_until_there_is_room():
+    story = Story()
+    story.during(0, 20)
+    booting = (*FULL, worker("new", WorkerState.STARTING, extra=True, age_seconds=9))
+    fought = story.during(21, 23, queue=BACKLOG, workers=booting, host=host(100, boot_cpu=25))
+    assert {outcome(d) for d in fought} == {(HOLD, Reason.BOOTING)}
+    both_full = {"queue": jobs(90, 20, oldest=2), "workers": crew(10, 10)}
+    assert story.at(24, **both_full, host=host(cpu=99)).reason is Reason.CPU_PEGGED
+    assert story.at(25, host=host(cpu=50)).action is OUT
 
 
 def test_the_minimum_is_restored_whatever_the_cpu():

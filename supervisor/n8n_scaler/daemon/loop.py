@@ -111,7 +111,7 @@ class Daemon:
 
     def _scale_processors(self, snapshot: Snapshot) -> None:
         decision, self._processor_memory = decide_processors(
-            snapshot, self.observer.settings, self._processor_memory, self._memory.cpu_pegged
+            snapshot, self.observer.settings, self._processor_memory, self._memory.cpu.pegged
         )
         if decision:
             self._tell(

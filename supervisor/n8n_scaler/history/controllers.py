@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from n8n_scaler.config.schema import Settings
@@ -27,6 +27,7 @@ from n8n_scaler.policy.boots import BUSY_TICK, IDLE_TICK
 from n8n_scaler.policy.bounds import bounds
 from n8n_scaler.policy.decide import decide
 from n8n_scaler.policy.memory import Memory
+from n8n_scaler.policy.trend import CPU_WINDOW
 
 # At rest only a schedule changes anything. It is looked at this often, and at every tick for
 # this long before a job arrives.
@@ -112,6 +113,11 @@ class ByPolicy:
 
     def act(self, world: World) -> float:
         snapshot = self._observe(world)
+        if not self._memory.trend.samples:
+            # The daemon was there before the load, and saw a quiet host.
+            _, self._memory = decide(
+                replace(snapshot, now=-CPU_WINDOW), self._settings, self._memory
+            )
         decision, self._memory = decide(snapshot, self._settings, self._memory)
         self._watch(snapshot, decision)
         for concurrency in decision.add:

@@ -50,21 +50,25 @@ def _burst(random: Random) -> Iterable[Job]:
 
 
 def _waves(random: Random) -> Iterable[Job]:
-    arrivals = [at for start in (0, 75, 150) for at in _at_random(random, 2.5, start, 30)]
+    arrivals = [at for start in (0, 55, 110) for at in _at_random(random, 2.5, start, 20)]
     return _lasting(random, arrivals, 6, 14)
 
 
 def _trickle(random: Random) -> Iterable[Job]:
-    return _lasting(random, _at_random(random, 0.3, 0, 90), 2, 10)
+    return _lasting(random, _at_random(random, 0.3, 0, 60), 2, 10)
 
 
 def _heavy_tail(random: Random) -> Iterable[Job]:
-    arrivals = _at_random(random, 2.5, 0, 120)
+    arrivals = _at_random(random, 2.5, 0, 60)
     return (Job(at, min(55.0, 2 * random.paretovariate(1.1))) for at in arrivals)
 
 
 def _tiny(random: Random) -> Iterable[Job]:
-    return _lasting(random, _at_random(random, 25, 0, 80), 0.02, 0.1)
+    return _lasting(random, _at_random(random, 15, 0, 140), 0.02, 0.1)
+
+
+def _flood(random: Random) -> Iterable[Job]:
+    return _lasting(random, _at_random(random, 25, 0, 40), 0.02, 0.1)
 
 
 def _cpu_bound(random: Random) -> Iterable[Job]:
@@ -85,6 +89,7 @@ _RECIPES: dict[str, Callable[[Random], Iterable[Job]]] = {
     "trickle": _trickle,
     "heavy-tail": _heavy_tail,
     "tiny": _tiny,
+    "flood": _flood,
     "cpu-bound": _cpu_bound,
     "minutely": _minutely,
 }

@@ -28,7 +28,7 @@ class Server:
     boot_seconds: float = 4.3
     boot_cpu_seconds: float = 6.0
     # What n8n spends on any job: half in the worker, half in the main and Postgres.
-    job_cpu_seconds: float = 0.05
+    job_cpu_seconds: float = 0.08
     fence_seconds: float = 0.7
     exit_seconds: float = 1.8
 

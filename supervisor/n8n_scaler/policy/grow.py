@@ -13,10 +13,13 @@ from n8n_scaler.policy.bounds import (
     spare_memory,
 )
 from n8n_scaler.policy.computing import usable_cores
+from n8n_scaler.policy.cpu import MOMENT
 from n8n_scaler.policy.situation import Situation
 
 # A last worker may be waiting, as it drains, for an error workflow that nobody takes.
 ABANDONED_WAIT = 10.0
+# A CPU that is full only for now is no trouble until a job has waited this long.
+BRIEF_WAIT = 1.0
 # Wide workers suit work that waits; above this CPU more processes do better.
 WIDE_CPU_PERCENT = 60.0
 
@@ -132,12 +135,17 @@ def _cpu_hold(now: Situation, host: HostReading) -> Decision | None:
     memory, limit = now.memory, now.settings.limits.cpu_percent
     # The average takes a while to show what computing workers make certain.
     one_each = limit < 100 and len(now.live) >= usable_cores(host.cores, limit)
-    if memory.cpu_pegged and now.live:
-        fact = f"is at {memory.trend.cpu_percent():.0f}% (limit {limit:.0f}%)"
-    elif not (memory.computing.flat_out and one_each):
+    crowded, trend = memory.cpu.crowded and now.live, memory.trend
+    if memory.cpu.pegged and now.live:
+        fact = f"is at {trend.cpu_percent():.0f}% (limit {limit:.0f}%)"
+    elif not crowded and not (memory.computing.flat_out and one_each):
         return None
-    elif now.booting:
-        return now.hold(Reason.BOOTING, f"{now.load}, and each core will have a busy worker.")
+    elif now.booting or (crowded and trend.boot_percent(MOMENT)):
+        return now.hold(Reason.BOOTING, f"{now.load}, and CPU has no room for a further boot.")
+    elif now.queue.oldest_wait_seconds < BRIEF_WAIT:
+        return now.hold(Reason.BACKLOG_BRIEF, f"{now.load}, while CPU is full for the moment.")
+    elif crowded:
+        fact = f"is at {trend.cpu_percent(MOMENT):.0f}% (limit {limit:.0f}%)"
     else:
         workers, cores = words.count(len(now.live), "worker"), words.count(host.cores, "core")
         fact = f"is taken up by {workers} computing on {cores}"

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from n8n_scaler.config.schema import MOST_WORKERS, Settings
 from n8n_scaler.model import QueueReading, Snapshot, Worker, WorkerState
 from n8n_scaler.policy.computing import Computing
-from n8n_scaler.policy.trend import CPU_HYSTERESIS, Trend
+from n8n_scaler.policy.cpu import Cpu
+from n8n_scaler.policy.trend import Trend
 
 # Unless configured, the scale-in delay grows to at most this many times scale_in.after.
 MOST_PATIENCE = 4
@@ -35,7 +36,7 @@ class Health:
 @dataclass(frozen=True, slots=True)
 class Memory:
     trend: Trend = field(default_factory=Trend)
-    cpu_pegged: bool = False
+    cpu: Cpu = field(default_factory=Cpu)
     # Since when every reading has been known.
     known_since: float | None = None
     waiting_since: float | None = None
@@ -51,17 +52,16 @@ class Memory:
 
     def after(self, snapshot: Snapshot, settings: Settings) -> "Memory":
         trend = self.trend.after(snapshot)
-        cpu, limit = trend.cpu_percent(), settings.limits.cpu_percent
-        release = max(limit - CPU_HYSTERESIS, 0.8 * limit)
-        pegged = cpu is not None and cpu > (release if self.cpu_pegged else limit)
+        limit = settings.limits.cpu_percent
+        cpu = self.cpu.after(trend, limit)
         queue, now = snapshot.queue, snapshot.now
         if queue is None or queue.paused or snapshot.blind:
-            return Memory(trend, pegged, needs=self.needs, healed_at=self.healed_at)
+            return Memory(trend, cpu, needs=self.needs, healed_at=self.healed_at)
         blueprint = snapshot.blueprint
         slots = trend.slots_wanted(queue.demand, blueprint.boot_seconds)
         remote = snapshot.remote_workers * blueprint.concurrency + snapshot.remote_slots_more
         computing = self.computing.after(snapshot, trend.samples[-1].seconds)
-        threads = computing.workers_wanted(snapshot, limit)
+        threads = 0 if trend.flickers else computing.workers_wanted(snapshot, limit)
         slots = max(0, slots - max(0, remote), threads * blueprint.concurrency)
         host_known = snapshot.host is not None and snapshot.host.cpu_percent is not None
         states = {worker.state for worker in snapshot.workers} - {WorkerState.STOPPED}
@@ -69,7 +69,7 @@ class Memory:
         return Memory(
             abandoned_since=_since(self.abandoned_since, abandoned, now),
             trend=trend,
-            cpu_pegged=pegged,
+            cpu=cpu,
             known_since=_since(self.known_since, host_known, now),
             waiting_since=_since(self.waiting_since, queue.waiting > 0, now),
             slots_wanted=slots,

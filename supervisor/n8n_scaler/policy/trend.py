@@ -1,13 +1,12 @@
 """The last few seconds of CPU and queue, and the demand that they foretell."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from n8n_scaler.model import Snapshot
 
 CPU_WINDOW = 15.0
-# Once pegged, CPU must fall this many points under the limit to count as free.
-CPU_HYSTERESIS = 10.0
 # Slots are nearly full from this share on.
 NEARLY_FULL = 0.9
 RATE_WINDOWS = (3.0, 12.0)
@@ -25,6 +24,7 @@ class Sample:
     seconds: float
     # Without what our own booting workers burn.
     cpu_percent: float | None
+    boot_percent: float
     arrived: int
     left: int
     demand: int
@@ -42,20 +42,27 @@ class Trend:
         if queue and self.last:
             arrived = max(0, queue.arrivals - self.last[0])
             left = max(0, self.last[1] + arrived - queue.demand)
-        cpu = None
+        cpu, boots = None, 0.0
         if host and host.cpu_percent is not None:
-            cpu = host.cpu_percent - host.boot_cpu_percent
+            cpu, boots = host.cpu_percent - host.boot_cpu_percent, host.boot_cpu_percent
         seconds = min(now - self.samples[-1].at, CPU_WINDOW) if self.samples else 0.1
         kept = (sample for sample in self.samples if sample.at > now - CPU_WINDOW)
         last = (queue.arrivals, queue.demand) if queue else None
         return Trend(
-            (*kept, Sample(now, seconds, cpu, arrived, left, queue.demand if queue else 0)), last
+            (*kept, Sample(now, seconds, cpu, boots, arrived, left, queue.demand if queue else 0)),
+            last,
         )
 
-    def cpu_percent(self) -> float | None:
-        known = [(s.cpu_percent, s.seconds) for s in self.samples if s.cpu_percent is not None]
-        seconds = sum(seconds for _, seconds in known)
-        return sum(cpu * seconds for cpu, seconds in known) / seconds if seconds else None
+    def cpu_percent(self, seconds: float = CPU_WINDOW) -> float | None:
+        return _mean((sample.cpu_percent, sample.seconds) for sample in self._within(seconds))
+
+    def boot_percent(self, seconds: float) -> float:
+        return _mean((sample.boot_percent, sample.seconds) for sample in self._within(seconds)) or 0
+
+    def turns_over(self, seconds: float, window: float) -> bool:
+        """Whether jobs have lately left so fast that those here now will be gone in that time."""
+        left = sum(sample.left for sample in self._within(window))
+        return left > 1 and self.samples[-1].demand <= seconds * left / window
 
     def _within(self, seconds: float) -> list[Sample]:
         return [sample for sample in self.samples if sample.at > self.samples[-1].at - seconds]
@@ -83,11 +90,15 @@ class Trend:
                 wanted = max(wanted, math.ceil(demand + growth + noise))
         return wanted
 
+    @property
+    def flickers(self) -> bool:
+        """Where all demand turns over within a second, a peak is gone long before any boot."""
+        return self.turns_over(1.0, 1.0) or self.turns_over(1.0, RATE_WINDOWS[0])
+
     def _without_flicker(self, demand: int) -> int:
-        """Where all of it turns over within a second, a peak is gone long before any boot."""
-        recent = self._within(RATE_WINDOWS[0])
-        if demand > sum(sample.left for sample in recent) / RATE_WINDOWS[0]:
+        if not self.flickers:
             return demand
+        recent = self._within(RATE_WINDOWS[0])
         usual = sorted(sample.demand for sample in recent)[len(recent) // 2]
         return max(1, min(demand, usual))
 
@@ -101,3 +112,10 @@ class Trend:
             return 0.0
         # A burst inside the stream counts as no more than the stream.
         return sum(min(arrived, 2 * busy[STREAM_SLICES - 1]) for arrived in busy) / window
+
+
+def _mean(readings: Iterable[tuple[float | None, float]]) -> float | None:
+    """Of those known, each weighted by its seconds."""
+    known = [(value, seconds) for value, seconds in readings if value is not None]
+    total = sum(seconds for _, seconds in known)
+    return sum(value * seconds for value, seconds in known) / total if total else None
