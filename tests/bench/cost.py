@@ -26,6 +26,10 @@ COMMANDS = (
     "report",
     "init --stdout",
     "export helm",
+    "simulate --load rising",
+    "deploy",
+    "pause",
+    "resume",
 )
 
 
@@ -38,9 +42,14 @@ def median_seconds(work, times=7):
     return statistics.median(once() for _ in range(times))
 
 
+def succeed(scaler, command):
+    """A refusal is quick, and must not pass for a timing. `doctor` exits 1 on its findings."""
+    scaler.run(*command.split(), check=command != "doctor")
+
+
 def time_commands(scaler, commands, when):
     for command in commands:
-        seconds = median_seconds(lambda words=command: scaler.run(*words.split()))
+        seconds = median_seconds(lambda words=command: succeed(scaler, words))
         print(f"`{command}`, {when}: {seconds:.2f} s")
 
 

@@ -92,10 +92,7 @@ def connection(facts: Facts) -> Findings:
                 f"cannot reach it. {COST}",
                 set_variable(service, LISTEN_ADDRESS, "0.0.0.0"),
             )
-        if TOKEN in runner.env and runner.env[TOKEN] not in (
-            worker.text(TOKEN),
-            worker.text(TOKEN),
-        ):
+        if TOKEN in runner.env and runner.env[TOKEN] != worker.text(TOKEN):
             yield Finding(
                 "runner_token_mismatch",
                 Severity.ERROR,
