@@ -88,8 +88,9 @@ class QueueReading:
     oldest_wait_seconds: float = 0.0
     # Jobs ever enqueued. It starts again from zero when Redis loses its data.
     arrivals: int = 0
-    # Paused by someone else; a scaler's own brief hold does not count.
+    # Paused by someone else; and held for a moment by a scaler, to drain a worker.
     paused: bool = False
+    held: bool = False
 
     @property
     def demand(self) -> int:

@@ -294,7 +294,9 @@ class Queue(queue.Queue):
         world = self._reach()
         jobs = tuple(job for box in world.workers for job in box.jobs)
         oldest = max(0.0, now - world.waiting[0][1]) if world.waiting else 0.0
-        reading = QueueReading(len(world.waiting), len(jobs), oldest, world.arrivals)
+        reading = QueueReading(
+            len(world.waiting), len(jobs), oldest, world.arrivals, held=world.held
+        )
         return QueueState(reading, jobs, stranded=0)
 
     def arrivals(self):

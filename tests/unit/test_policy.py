@@ -116,6 +116,14 @@ def test_pegged_cpu_holds_and_says_so_with_numbers():
     assert all(number in decision.message for number in ("90 jobs", "97%", "85%"))
 
 
+def test_the_server_is_not_called_too_small_while_a_worker_boots():
+    booting = (*FULL, worker("new", WorkerState.STARTING, extra=True, age_seconds=9))
+    story = Story()
+    decisions = story.during(0, 20, queue=BACKLOG, workers=booting, host=host(cpu=97))
+    assert {outcome(d) for d in decisions} == {(HOLD, Reason.BOOTING)}
+    assert story.at(21, workers=crew(10, 10)).reason is Reason.CPU_PEGGED
+
+
 def test_a_spike_of_cpu_is_not_pegged():
     story = Story()
     story.during(0, 20)

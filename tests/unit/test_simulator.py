@@ -1,6 +1,7 @@
 import json
 import time
 from dataclasses import replace
+from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -17,13 +18,13 @@ from n8n_scaler.history.sample import DAY, HOUR, MINUTE
 from n8n_scaler.history.sampler import Sampler
 from n8n_scaler.history.simulator import simulate, simulate_pieces
 from n8n_scaler.history.world import Server, World
-from n8n_scaler.model import WorkerState
+from n8n_scaler.model import Action, WorkerState
 from n8n_scaler.policy.boots import HEAD_START
 from tests.bench.baselines import Keda, Threshold
 from tests.support.histories import minute, store
 
 SETTINGS = Settings(workers=Workers(min=1, max=5))
-NO_OVERHEAD = Server(job_cpu_seconds=0)
+NO_OVERHEAD = Server(job_cpu_seconds=0, intake_cpu_seconds=0)
 
 
 @pytest.fixture
@@ -85,6 +86,16 @@ def test_the_policys_boots_are_staggered():
     simulate(Load([Job(0, 20)] * 45, 15), ByPolicy(SETTINGS, watch=watch), Server())
     first, second, *_ = booted.values()
     assert second - first == pytest.approx(Server.create_seconds + HEAD_START * 5, abs=0.3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_short_jobs_that_a_drain_holds_up_do_not_bring_the_worker_back(seed):
+    random, light = Random(seed), Server(job_cpu_seconds=0.01, intake_cpu_seconds=0.005)
+    stream = sorted(Job(random.uniform(20, 60), 0.05) for _ in range(1600))
+    actions = {}
+    policy = ByPolicy(SETTINGS, watch=lambda at, did: actions.update({did.action: at.now}))
+    simulate(Load([Job(0, 10)] * 15 + stream, 60), policy, light)
+    assert actions[Action.SCALE_OUT] < 30 < actions[Action.SCALE_IN]
 
 
 def test_an_idle_week_is_skipped():

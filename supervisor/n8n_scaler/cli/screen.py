@@ -26,8 +26,10 @@ def render(status: Message, trends: Mapping[str, str] | None = None) -> Renderab
     parts: list[RenderableType] = [title, "", summary, "", _workers("Worker", status["workers"])]
     if status["webhook_processors"]:
         parts += ["", _workers("Webhook processor", status["webhook_processors"])]
-    notes = [w for w in (*status["workers"], *status["webhook_processors"]) if w["note"]]
-    parts += [Text(f"{worker['name']}: {worker['note']}", "dim") for worker in notes]
+    for worker in (*status["workers"], *status["webhook_processors"]):
+        # The table says that already.
+        if worker["note"] not in ("", "booting"):
+            parts.append(Text(f"{worker['name']}: {worker['note']}", "dim"))
     return Group(*parts, "", _decision(status))
 
 

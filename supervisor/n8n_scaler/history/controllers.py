@@ -170,7 +170,9 @@ class ByPolicy:
         oldest = now - world.waiting[0].arrival if world.waiting else 0.0
         return Snapshot(
             now=now,
-            queue=QueueReading(len(world.waiting), world.active, oldest, world.arrivals),
+            queue=QueueReading(
+                len(world.waiting), world.active, oldest, world.arrivals, held=world.held
+            ),
             host=HostReading(
                 server.cores,
                 server.memory_total_bytes,

@@ -156,7 +156,7 @@ def _ended_in(minute: Sample, begun_by: float, server: Server, random: Random) -
             seconds = cpu = min(run, cpu_each if run <= MINUTE else run * share)
         else:
             seconds, cpu = run, min(run, cpu_each)
-        cpu = max(0.0, cpu - server.job_cpu_seconds / 2)
+        cpu = max(0.0, cpu - server.job_cpu_seconds)
         ends = (minute.start + MINUTE * random.random() for _ in range(number))
         yield from (Job(end - run, seconds, cpu) for end in ends if end - run < begun_by)
 

@@ -27,8 +27,9 @@ class Server:
     create_seconds: float = 0.5
     boot_seconds: float = 4.3
     boot_cpu_seconds: float = 6.0
-    # What n8n spends on any job: half in the worker, half in the main and Postgres.
-    job_cpu_seconds: float = 0.08
+    # What n8n spends on any job: in the worker, and in the main, Postgres and Redis.
+    job_cpu_seconds: float = 0.06
+    intake_cpu_seconds: float = 0.02
     fence_seconds: float = 0.7
     exit_seconds: float = 1.8
 
@@ -83,6 +84,10 @@ class World:
     def next_arrival(self) -> float:
         jobs = self._load.jobs
         return jobs[self.arrivals].arrival if self.arrivals < len(jobs) else math.inf
+
+    @property
+    def held(self) -> bool:
+        return self.now < self._held_until
 
     @property
     def live(self) -> list[Replica]:
@@ -148,13 +153,13 @@ class World:
     def _arrive(self) -> None:
         self.waiting.append(self._load.jobs[self.arrivals])
         self.arrivals += 1
-        self.machine.compute(self._main, self.server.job_cpu_seconds / 2)
+        self.machine.compute(self._main, self.server.intake_cpu_seconds)
         self._expect_next()
         self._dispatch()
 
     def _dispatch(self) -> None:
         now = self.machine.now
-        while self.waiting and self._asking and now >= self._held_until:
+        while self.waiting and self._asking and not self.held:
             job, replica = self.waiting.popleft(), self._asking.popleft()
             replica.jobs += 1
             self.active += 1
@@ -162,7 +167,7 @@ class World:
                 self._asking.append(replica)
             finish = partial(self._finish, replica, job, now)
             idle = partial(self.machine.after, job.seconds - job.cpu_seconds, finish)
-            cpu_seconds = job.cpu_seconds + self.server.job_cpu_seconds / 2
+            cpu_seconds = job.cpu_seconds + self.server.job_cpu_seconds
             self.machine.compute(replica.process, cpu_seconds, idle)
 
     def _finish(self, replica: Replica, job: Job, started: float) -> None:

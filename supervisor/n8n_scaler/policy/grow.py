@@ -136,12 +136,13 @@ def _cpu_hold(now: Situation, host: HostReading) -> Decision | None:
     # The average takes a while to show what computing workers make certain.
     one_each = limit < 100 and len(now.live) >= usable_cores(host.cores, limit)
     crowded, trend = memory.cpu.crowded and now.live, memory.trend
-    if memory.cpu.pegged and now.live:
-        fact = f"is at {trend.cpu_percent():.0f}% (limit {limit:.0f}%)"
-    elif not crowded and not (memory.computing.flat_out and one_each):
+    pegged = memory.cpu.pegged and now.live
+    if not (pegged or crowded or (memory.computing.flat_out and one_each)):
         return None
-    elif now.booting or (crowded and trend.boot_percent(MOMENT)):
+    if now.booting or (crowded and trend.boot_percent(MOMENT)):
         return now.hold(Reason.BOOTING, f"{now.load}, and CPU has no room for a further boot.")
+    if pegged:
+        fact = f"is at {trend.cpu_percent():.0f}% (limit {limit:.0f}%)"
     elif now.queue.oldest_wait_seconds < BRIEF_WAIT:
         return now.hold(Reason.BACKLOG_BRIEF, f"{now.load}, while CPU is full for the moment.")
     elif crowded:

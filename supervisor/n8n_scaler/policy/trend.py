@@ -28,6 +28,8 @@ class Sample:
     arrived: int
     left: int
     demand: int
+    # A drain held the queue while demand flickered, so what piled up is no sign of more load.
+    dammed: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,10 +50,8 @@ class Trend:
         seconds = min(now - self.samples[-1].at, CPU_WINDOW) if self.samples else 0.1
         kept = (sample for sample in self.samples if sample.at > now - CPU_WINDOW)
         last = (queue.arrivals, queue.demand) if queue else None
-        return Trend(
-            (*kept, Sample(now, seconds, cpu, boots, arrived, left, queue.demand if queue else 0)),
-            last,
-        )
+        demand, dammed = (queue.demand, queue.held and self.flickers) if queue else (0, False)
+        return Trend((*kept, Sample(now, seconds, cpu, boots, arrived, left, demand, dammed)), last)
 
     def cpu_percent(self, seconds: float = CPU_WINDOW) -> float | None:
         return _mean((sample.cpu_percent, sample.seconds) for sample in self._within(seconds))
@@ -93,14 +93,15 @@ class Trend:
     @property
     def flickers(self) -> bool:
         """Where all demand turns over within a second, a peak is gone long before any boot."""
-        return self.turns_over(1.0, 1.0) or self.turns_over(1.0, RATE_WINDOWS[0])
+        window = RATE_WINDOWS[0]
+        dammed = any(sample.dammed for sample in self._within(window))
+        return dammed or self.turns_over(1.0, 1.0) or self.turns_over(1.0, window)
 
     def _without_flicker(self, demand: int) -> int:
         if not self.flickers:
             return demand
-        recent = self._within(RATE_WINDOWS[0])
-        usual = sorted(sample.demand for sample in recent)[len(recent) // 2]
-        return max(1, min(demand, usual))
+        recent = sorted(s.demand for s in self._within(RATE_WINDOWS[0]) if not s.dammed) or [demand]
+        return max(1, min(demand, recent[len(recent) // 2]))
 
     def _stream_rate(self, window: float) -> float:
         slices = [0] * SLICES

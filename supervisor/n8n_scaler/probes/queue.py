@@ -160,6 +160,7 @@ class Queue:
             oldest_wait_seconds=max(0.0, now - oldest / 1000) if oldest else 0.0,
             arrivals=int(arrivals),
             paused=bool(flag) and not held,
+            held=held,
         )
         stranded = 0 if flag else paused
         return QueueState(reading, tuple(jobs), stranded, tuple(Peer(*p) for p in peers))
