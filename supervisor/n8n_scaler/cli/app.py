@@ -88,7 +88,7 @@ def status(
     as_json: AsJson = False,
     watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date.")] = False,
 ) -> None:
-    """Show the queue, the host, the workers and the current decision."""
+    """Show the queue, the host, the workers and the decision."""
     from n8n_scaler.cli import status
 
     raise typer.Exit(status.run(context.obj, as_json, watch))
