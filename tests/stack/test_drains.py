@@ -29,6 +29,22 @@ def test_forty_drains_under_twelve_short_jobs_a_second(stack, scaler):
     stack.assert_nothing_lost()
 
 
+def test_a_stream_of_short_jobs_never_brings_a_drained_worker_back(stack, scaler):
+    stack.start()
+    scaler.start(EAGER)
+    for rate in (13, 11, 9, 7):
+        scaler.run("scale", "2")
+        stack.wait_workers(2)
+        with stack.steady(rate, [("plain", 0.05)]):
+            time.sleep(6)
+            since = len(scaler.log)
+            scaler.run("resume")
+            time.sleep(12)
+            assert "Adding" not in scaler.log[since:]
+    assert "finished draining" in scaler.log
+    stack.assert_nothing_lost()
+
+
 def test_drains_under_a_deep_backlog_keep_its_order(stack, scaler):
     stack.start()
     scaler.start(EAGER)

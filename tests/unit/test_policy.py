@@ -110,6 +110,15 @@ def test_remote_workers_are_supply():
     assert len(Story().at(0, **busy, remote_workers=2).add) == 1
 
 
+@pytest.mark.parametrize(("count", "percent", "acts"), [(1, 90, {}), (2, 45, {}), (2, 20, {IN})])
+def test_very_short_jobs_keep_the_workers_whose_cpu_they_need_and_add_none(count, percent, acts):
+    story = Story()
+    workers = tuple(replace(each, cpu_percent=percent) for each in crew(*[1] * count))
+    queues = (replace(jobs(active=count), arrivals=15 * second) for second in range(90))
+    decisions = [story.at(at, queue=queue, workers=workers) for at, queue in enumerate(queues)]
+    assert {decision.action for decision in decisions} == {HOLD, *acts}
+
+
 def test_pegged_cpu_holds_and_says_so_with_numbers():
     decision = Story().during(0, 20, queue=BACKLOG, workers=FULL, host=host(cpu=97))[-1]
     assert outcome(decision) == (HOLD, Reason.CPU_PEGGED)

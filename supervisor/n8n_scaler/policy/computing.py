@@ -56,6 +56,13 @@ class Computing:
             int(full) + 1, usable_cores(snapshot.host.cores, cpu_limit), snapshot.queue.demand
         )
 
+    def workers_kept(self, snapshot: Snapshot, cpu_limit: float) -> int:
+        """For very short jobs. Fewer could not catch up after the hold that a drain takes."""
+        busy = int(sum(effort.percent for effort in self.efforts.values()) // CONTENDED)
+        if not busy or not snapshot.host:
+            return 0
+        return min(busy + 1, usable_cores(snapshot.host.cores, cpu_limit), len(self.efforts))
+
 
 def usable_cores(cores: int, cpu_limit: float) -> int:
     return math.ceil(cores * cpu_limit / 100)

@@ -61,7 +61,8 @@ class Memory:
         slots = trend.slots_wanted(queue.demand, blueprint.boot_seconds)
         remote = snapshot.remote_workers * blueprint.concurrency + snapshot.remote_slots_more
         computing = self.computing.after(snapshot, trend.samples[-1].seconds)
-        threads = 0 if trend.flickers else computing.workers_wanted(snapshot, limit)
+        by_cpu = computing.workers_kept if trend.flickers else computing.workers_wanted
+        threads = by_cpu(snapshot, limit)
         slots = max(0, slots - max(0, remote), threads * blueprint.concurrency)
         host_known = snapshot.host is not None and snapshot.host.cpu_percent is not None
         states = {worker.state for worker in snapshot.workers} - {WorkerState.STOPPED}
