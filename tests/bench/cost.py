@@ -1,6 +1,7 @@
 """Measures what the daemon and its commands cost, on real n8n."""
 
 import argparse
+import compileall
 import dataclasses
 import statistics
 import tempfile
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+import n8n_scaler
 from n8n_scaler.config.schema import Settings
 from n8n_scaler.probes.queue import Queue
 from n8n_scaler.stack.discovery import discover
@@ -99,6 +101,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--soak", type=float, default=0, metavar="MINUTES")
     minutes = parser.parse_args().soak
+    # pip does this for users, but not for an editable install.
+    compileall.compile_dir(Path(n8n_scaler.__file__).parent, quiet=1)
     with StackLock(), tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
         stack = Stack(Path(one))
         scaler = Scaler(stack.name, Path(other))
