@@ -49,19 +49,18 @@ class Computing:
 
     def workers_wanted(self, snapshot: Snapshot, cpu_limit: float) -> int:
         """0 while one will do. A job cannot be split, so never more than there are jobs."""
-        full = sum(effort.percent for effort in self.efforts.values()) // FULL
-        if not full or not snapshot.host or not snapshot.queue:
-            return 0
-        return min(
-            int(full) + 1, usable_cores(snapshot.host.cores, cpu_limit), snapshot.queue.demand
-        )
+        demand = snapshot.queue.demand if snapshot.queue else 0
+        return min(self._threads(FULL, snapshot, cpu_limit), demand)
 
     def workers_kept(self, snapshot: Snapshot, cpu_limit: float) -> int:
         """For very short jobs. Fewer could not catch up after the hold that a drain takes."""
-        busy = int(sum(effort.percent for effort in self.efforts.values()) // CONTENDED)
-        if not busy or not snapshot.host:
+        return min(self._threads(CONTENDED, snapshot, cpu_limit), len(self.efforts))
+
+    def _threads(self, percent_each: float, snapshot: Snapshot, cpu_limit: float) -> int:
+        filled = int(sum(effort.percent for effort in self.efforts.values()) // percent_each)
+        if not filled or not snapshot.host:
             return 0
-        return min(busy + 1, usable_cores(snapshot.host.cores, cpu_limit), len(self.efforts))
+        return min(filled + 1, usable_cores(snapshot.host.cores, cpu_limit))
 
 
 def usable_cores(cores: int, cpu_limit: float) -> int:
