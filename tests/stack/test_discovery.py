@@ -203,7 +203,7 @@ def test_env_file_override_name_profiles_and_links(project, cli):
 def test_each_runner_belongs_to_its_worker_and_a_pooler_blocks_nothing(project, cli):
     def runner(host, **keys):
         environment = {"N8N_RUNNERS_TASK_BROKER_URI": f"http://{host}:5679"}
-        return bystander(environment=environment, image=RUNNERS_IMAGE) | keys
+        return {"image": RUNNERS_IMAGE, "environment": environment} | keys
 
     project.up(
         {
@@ -213,7 +213,7 @@ def test_each_runner_belongs_to_its_worker_and_a_pooler_blocks_nothing(project, 
             "main": n8n(env={"DB_POSTGRESDB_HOST": "pgbouncer"}),
             "worker": n8n("worker", env={"DB_POSTGRESDB_HOST": "pgbouncer"}),
             "main-runner": runner("main"),
-            "javascript": runner("worker", image=N8N_IMAGE),
+            "javascript": runner("worker", image=N8N_IMAGE, entrypoint=["task-runner-launcher"]),
             "python": runner("127.0.0.1", network_mode="service:worker"),
         }
     )

@@ -28,6 +28,8 @@ def inspection(service, keys, number):
     name, image = f"{PROJECT}-{service}-{number}", keys["image"]
     identity = hashlib.sha256(name.encode()).hexdigest()
     entrypoint = ["tini", "--", "/docker-entrypoint.sh"] if "n8nio/n8n" in image else ["entry"]
+    if "n8nio/runners" in image:
+        entrypoint = ["tini", "--", "/usr/local/bin/task-runner-launcher"]
     command = [*keys.get("entrypoint", entrypoint), *keys.get("command", [])]
     grace = keys.get("stop_grace_period")
     volumes = [volume.split(":") for volume in keys.get("volumes", [])]
@@ -85,6 +87,9 @@ class DescribedEngine:
 
     def inspect_container(self, identity):
         return self._inspections[identity]
+
+    def top(self, identity):
+        return {"Processes": []}
 
     def exec_create(self, *_, **__):
         raise APIError("no shell")

@@ -11,7 +11,7 @@ from n8n_scaler.stack import marks
 from n8n_scaler.stack.container import Container, parse_env
 from n8n_scaler.stack.engine import Engine
 from n8n_scaler.stack.instance import version_in, version_of
-from n8n_scaler.stack.sidecars import BROKER_URI, find_sidecars
+from n8n_scaler.stack.sidecars import find_sidecars
 from n8n_scaler.stack.topology import Stack
 
 KEY = "N8N_ENCRYPTION_KEY"
@@ -46,8 +46,8 @@ def deployable(stack: Stack, files: ComposeFiles) -> list[Container]:
 
 
 def runners_of_mains(stack: Stack) -> list[Container]:
-    others = [c for c in stack.containers if BROKER_URI in c.env and not stack.instance(c.id)]
-    found = find_sidecars(others, [main.container for main in stack.mains])
+    others = [c for c in stack.containers if not stack.instance(c.id)]
+    found = find_sidecars(others, [m.container for m in stack.mains], stack.runner_services)
     return [sidecar.container for sidecar in found if sidecar.worker_ids]
 
 

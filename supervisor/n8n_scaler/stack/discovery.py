@@ -18,7 +18,7 @@ from n8n_scaler.stack.endpoints import Unsupported, find_database, find_redis, q
 from n8n_scaler.stack.engine import Engine, read_file
 from n8n_scaler.stack.instance import Instance
 from n8n_scaler.stack.process import Process, Role, identify, may_be_n8n
-from n8n_scaler.stack.sidecars import BROKER_URI, find_sidecars
+from n8n_scaler.stack.sidecars import find_sidecars, runs_a_runner
 from n8n_scaler.stack.topology import Stack
 
 # A wrapper may do other work for this long before it starts n8n.
@@ -108,6 +108,7 @@ class ProjectReader:
         # What each service was last seen to run, for its containers that are stopped or booting.
         self._services: dict[str, Process] = {}
         self._first: tuple[list[Container], list[Instance]] | None = None
+        self._runners: set[str] = set()
         self.unsure = False
 
     def instances(self) -> list[Instance]:
@@ -126,13 +127,19 @@ class ProjectReader:
         template = _template(workers, instances)
         n8n_ids = {instance.container.id for instance in instances}
         others = [container for container in containers if container.id not in n8n_ids]
+        self._runners |= {
+            c.service
+            for c in others
+            if c.service not in self._runners and runs_a_runner(self.engine, c)
+        }
         return Stack(
             project=self.project,
             containers=tuple(containers),
             instances=tuple(instances),
             workers=tuple(workers),
             template=template,
-            sidecars=find_sidecars(others, [worker.container for worker in workers]),
+            sidecars=find_sidecars(others, [w.container for w in workers], self._runners),
+            runner_services=frozenset(self._runners),
             redis=find_redis(template, containers, self._neighbours, self.settings.redis),
             database=find_database(template, containers, self._neighbours),
         )
@@ -168,7 +175,7 @@ class ProjectReader:
             process = Process(Role.WORKER, ["worker"], container.env, guessed=True)
         instance = Instance(container, process, self._file_reader(container)) if process else None
         young = time.time() - container.started_at < WRAPPER_PATIENCE
-        possible = may_be_n8n(container) and BROKER_URI not in container.env
+        possible = may_be_n8n(container) and container.service not in self._runners
         if not certain and container.running and young and (process or possible):
             self.unsure = True
         elif certain or container.running:

@@ -23,6 +23,7 @@ class Stack:
     # The worker that copies are made from.
     template: Instance
     sidecars: tuple[Sidecar, ...]
+    runner_services: frozenset[str]
     redis: RedisEndpoint
     # None with SQLite.
     database: DatabaseEndpoint | None
