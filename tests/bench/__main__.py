@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from n8n_scaler.history import loads
+from n8n_scaler.simulator import loads
 from tests.bench.contest import CONFIGS, RULES, play, simulated
 from tests.support.lock import StackLock
 from tests.support.project import remove_abandoned_projects

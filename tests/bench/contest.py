@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import tomli_w
 
 from n8n_scaler.config.schema import Settings, Workers
-from n8n_scaler.fleet import compile_cache
-from n8n_scaler.history import controllers
-from n8n_scaler.history.simulator import simulate
-from n8n_scaler.history.world import Server
+from n8n_scaler.runtime.docker import compile_cache
+from n8n_scaler.simulator import controllers
+from n8n_scaler.simulator.simulator import simulate
+from n8n_scaler.simulator.world import Server
 from tests.bench.baselines import Keda, Threshold
 from tests.support.scaler import Scaler
 from tests.support.waiting import wait_until
@@ -71,7 +71,7 @@ def play(stack, folder, load, contender):
             time.sleep(3)
             began = time.monotonic()
             if contender in RULES:
-                steering = pool.submit(follow_rule, stack, RULES[contender](), done)
+                overrides = pool.submit(follow_rule, stack, RULES[contender](), done)
             sending = pool.submit(send, stack, load, scale, began, pool)
             # KEDA removes none within 300 s, so once the jobs are done its count is known.
             floor = None if contender == "keda" and load.seconds <= 300 else fixed or 1
@@ -80,7 +80,7 @@ def play(stack, folder, load, contender):
             done.set()
             scaler.close()
         if contender in RULES:
-            steering.result()
+            overrides.result()
     wait_until(lambda: not any(stack.queue().values()), 600, "the queue to empty")
     return measure(stack, load, *usage)
 

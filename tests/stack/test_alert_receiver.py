@@ -5,9 +5,9 @@ import sys
 from n8n_scaler.cli import alert
 from n8n_scaler.cli.options import Options
 from n8n_scaler.config import schema
-from n8n_scaler.daemon import outbox
-from n8n_scaler.daemon.alerts import Alerts
-from n8n_scaler.model import Reason
+from n8n_scaler.domain.decision import Reason
+from n8n_scaler.telemetry import outbox
+from n8n_scaler.telemetry.alerts import Alerts
 from tests.support.receiver import TOKEN, Receiver
 from tests.support.ticks import tick
 from tests.support.waiting import wait_until

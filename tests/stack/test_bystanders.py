@@ -7,9 +7,9 @@ import subprocess
 
 from tests.support import shapes
 from tests.support.environment import REPOSITORY
+from tests.support.invariants import EAGER, runners_by_worker
 from tests.support.stand_in import StandIn, bystander
 from tests.support.waiting import wait_until
-from tests.support.watching import EAGER, runners_by_worker
 
 
 def runs(stack, *services):

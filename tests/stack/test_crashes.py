@@ -5,8 +5,8 @@ import signal
 import pytest
 
 from tests.support.faults import doomed_executable
+from tests.support.invariants import EAGER, layout, runners_by_worker, wait_for_layout
 from tests.support.waiting import wait_until
-from tests.support.watching import EAGER, layout, runners_by_worker, wait_for_layout
 
 MIX = [("sleep", 0.05), ("sleep", 2), ("code", 0.3)]
 

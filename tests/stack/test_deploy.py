@@ -4,9 +4,9 @@ import pytest
 
 from tests.support.containers import environment_of
 from tests.support.environment import N8N_IMAGE
+from tests.support.invariants import EAGER, capacity_never_below, layout, wait_for_layout
 from tests.support.stack import STORES
 from tests.support.waiting import wait_until
-from tests.support.watching import EAGER, capacity_never_below, layout, wait_for_layout
 
 
 def ids(stack, *services):

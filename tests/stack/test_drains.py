@@ -6,8 +6,8 @@ import time
 import pytest
 
 from tests.support.containers import logs_of
+from tests.support.invariants import EAGER
 from tests.support.waiting import wait_until
-from tests.support.watching import EAGER
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1500)]
 

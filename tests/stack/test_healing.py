@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.containers import run_in
 from tests.support.faults import signal_n8n
+from tests.support.invariants import EAGER, layout, wait_for_layout
 from tests.support.waiting import assert_stays, wait_until
-from tests.support.watching import EAGER, layout, wait_for_layout
 
 
 def test_a_crash_is_mended_and_a_stop_is_respected(stack, scaler):

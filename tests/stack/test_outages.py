@@ -9,8 +9,8 @@ import pytest
 
 from tests.support.environment import LAB_ENGINE
 from tests.support.faults import frozen
+from tests.support.invariants import EAGER, layout, wait_for_layout
 from tests.support.waiting import assert_stays, wait_until
-from tests.support.watching import EAGER, layout, wait_for_layout
 
 long = pytest.mark.long
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.support.environment import REPOSITORY, WHEELHOUSE
-from tests.support.watching import EAGER
+from tests.support.invariants import EAGER
 
 OFFLINE = ("--quiet", "--no-index", "--find-links", WHEELHOUSE)
 

@@ -13,11 +13,11 @@ import redis
 from tests.support import sink, workflows
 from tests.support.containers import addresses, environment_of, logs_of, remove, run_in, service_of
 from tests.support.environment import N8N_IMAGE
+from tests.support.invariants import EAGER
 from tests.support.lock_workflow import LockWorkflow
 from tests.support.project import Project
 from tests.support.reference import ReferenceStack
 from tests.support.waiting import wait_until
-from tests.support.watching import EAGER
 
 SERVICES = {"nginx", "main", "webhook", "worker", "runner", "postgres", "redis"}
 ADD_ONLY = ("up", "--detach", "--no-deps", "--no-recreate")

@@ -6,14 +6,14 @@ import signal
 import pytest
 
 from tests.support.containers import environment_of
-from tests.support.waiting import wait_until
-from tests.support.watching import (
+from tests.support.invariants import (
     EAGER,
     capacity_never_below,
     layout,
     runners_by_worker,
     wait_for_layout,
 )
+from tests.support.waiting import wait_until
 
 PINNED = {
     "container_name": "scalertest-pinned-worker",

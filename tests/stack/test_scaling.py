@@ -6,11 +6,11 @@ from datetime import datetime
 
 import pytest
 
-from n8n_scaler.fleet import compile_cache
+from n8n_scaler.runtime.docker import compile_cache
 from tests.support.containers import environment_of, logs_of, run_in
 from tests.support.faults import busy_cores
+from tests.support.invariants import EAGER, layout
 from tests.support.waiting import assert_stays, wait_until
-from tests.support.watching import EAGER, layout
 
 
 def started_at(container):

@@ -2,8 +2,8 @@
 
 from tests.support import shapes
 from tests.support.containers import environment_of, run_in
+from tests.support.invariants import EAGER, layout, runners_by_worker, wait_for_layout
 from tests.support.waiting import wait_until
-from tests.support.watching import EAGER, layout, runners_by_worker, wait_for_layout
 
 
 def wait_for_runners(stack, workers, each=1):

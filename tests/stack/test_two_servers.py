@@ -5,9 +5,9 @@ import json
 import pytest
 
 from tests.support import shapes
+from tests.support.invariants import EAGER
 from tests.support.project import Project
 from tests.support.waiting import assert_stays, wait_until
-from tests.support.watching import EAGER
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from n8n_scaler.stack.process import FIND_N8N
+from n8n_scaler.n8n.process import FIND_N8N
 
 SPIN = "import time\nend = time.monotonic() + 120\nwhile time.monotonic() < end: pass"
 
@@ -32,9 +32,9 @@ def frozen(container):
 
 
 def doomed_executable(folder):
-    """A stand-in for the `n8n-scaler` command; see doomed.py."""
+    """A stand-in for the `n8n-scaler` command; see crashing_cli.py."""
     script = folder / "doomed"
-    doomed = Path(__file__).with_name("doomed.py")
+    doomed = Path(__file__).with_name("crashing_cli.py")
     script.write_text(f'#!/bin/sh\nexec "{sys.executable}" -P "{doomed}" "$@"\n')
     script.chmod(0o755)
     return script

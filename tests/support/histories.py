@@ -4,21 +4,14 @@ import math
 import time
 from random import Random
 
+from n8n_scaler.domain.decision import Action, Bounds, Decision, Reason
+from n8n_scaler.domain.formatting import GIB, MIB
+from n8n_scaler.domain.lifecycle import WorkerState
+from n8n_scaler.domain.readings import HostReading, QueueReading
+from n8n_scaler.domain.snapshot import Snapshot
+from n8n_scaler.domain.worker import Worker, WorkerCost
 from n8n_scaler.history import database, histogram, writer
 from n8n_scaler.history.sample import DAY, MINUTE, Sample
-from n8n_scaler.model import (
-    Action,
-    Blueprint,
-    Bounds,
-    Decision,
-    HostReading,
-    QueueReading,
-    Reason,
-    Snapshot,
-    Worker,
-    WorkerState,
-)
-from n8n_scaler.words import GIB, MIB
 
 # Midnight before a Monday, on this host's clock.
 MONDAY = int(time.mktime((2026, 1, 12, 0, 0, 0, 0, 0, -1)))
@@ -32,7 +25,7 @@ def snapshot(now, waiting=0, active=0, arrivals=0, oldest=0.0, finished=()):
         QueueReading(waiting, active, oldest, arrivals),
         HostReading(2, 8 * GIB, 6 * GIB, 20.0),
         (worker,),
-        Blueprint(10, GIB),
+        WorkerCost(10, GIB),
         finished_jobs=finished,
     )
 

@@ -9,7 +9,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from n8n_scaler.stack import marks
+from n8n_scaler.runtime import marks
 from tests.support import shapes
 from tests.support.containers import addresses, remove, run_in, service_of
 from tests.support.database import Database

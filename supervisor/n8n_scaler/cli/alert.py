@@ -4,8 +4,8 @@ import sys
 
 from n8n_scaler.cli.options import Options
 from n8n_scaler.config.load import default_path
-from n8n_scaler.daemon import sender
-from n8n_scaler.errors import UsageError
+from n8n_scaler.domain.errors import UsageError
+from n8n_scaler.telemetry import sender
 
 
 def test(options: Options) -> int:

@@ -11,8 +11,8 @@ import typer
 from n8n_scaler.cli.options import Options
 from n8n_scaler.config import values
 from n8n_scaler.config.schema import MOST_WORKERS
-from n8n_scaler.daemon import client
-from n8n_scaler.errors import ScalerError, UsageError
+from n8n_scaler.control import client
+from n8n_scaler.domain.errors import ScalerError, UsageError
 
 T = TypeVar("T")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -77,7 +77,7 @@ def run(
     wait: Annotated[bool, typer.Option("--wait", help="Wait for Docker and the stack.")] = False,
 ) -> None:
     """Run the daemon in the foreground."""
-    from n8n_scaler.daemon.service import Service
+    from n8n_scaler.controller.service import Service
 
     Service(context.obj.settings, dry_run, wait).run()
 
@@ -245,17 +245,17 @@ def test_alert(context: typer.Context) -> None:
 @app.command(hidden=True)
 def release(context: typer.Context) -> None:
     """Free a hold that a dead daemon left on the queue."""
-    from n8n_scaler.cli import aftercare
+    from n8n_scaler.cli import cleanup
 
-    aftercare.release(context.obj)
+    cleanup.release(context.obj)
 
 
 @app.command(hidden=True)
 def retire(context: typer.Context) -> None:
     """Drain every extra."""
-    from n8n_scaler.cli import aftercare
+    from n8n_scaler.cli import cleanup
 
-    raise typer.Exit(aftercare.retire(context.obj))
+    raise typer.Exit(cleanup.retire(context.obj))
 
 
 def main() -> None:
@@ -267,7 +267,7 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except Exception as error:
-        from n8n_scaler.stack.engine import ENGINE_ERRORS, explain
+        from n8n_scaler.runtime.docker.engine import ENGINE_ERRORS, explain
 
         if not isinstance(error, ENGINE_ERRORS):
             raise

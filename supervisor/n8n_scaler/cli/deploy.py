@@ -6,24 +6,24 @@ from contextlib import suppress
 
 from docker.errors import APIError
 
-from n8n_scaler import words
 from n8n_scaler.cli.options import Options
 from n8n_scaler.cli.rollout import reaching_daemon, roll_out, say
 from n8n_scaler.config.schema import Settings
-from n8n_scaler.daemon import client
-from n8n_scaler.daemon.client import Message
-from n8n_scaler.errors import ScalerError
-from n8n_scaler.fleet import plan
-from n8n_scaler.fleet.compose import ComposeFiles
-from n8n_scaler.fleet.files import sweep_crash_marker
-from n8n_scaler.fleet.launch import last_words
-from n8n_scaler.fleet.plan import Change
+from n8n_scaler.control import client
+from n8n_scaler.control.client import Message
+from n8n_scaler.controller import deploy_plan
+from n8n_scaler.controller.deploy_plan import Change
+from n8n_scaler.domain import formatting
+from n8n_scaler.domain.errors import ScalerError
+from n8n_scaler.fleet.launch import log_tail
 from n8n_scaler.fleet.rollout import in_order
-from n8n_scaler.probes.serving import is_serving
-from n8n_scaler.stack.discovery import ProjectReader, find_project
-from n8n_scaler.stack.engine import connect
-from n8n_scaler.stack.instance import Instance
-from n8n_scaler.stack.topology import Stack
+from n8n_scaler.n8n.discovery import ProjectReader, find_project
+from n8n_scaler.n8n.instance import Instance
+from n8n_scaler.n8n.serving import is_serving
+from n8n_scaler.n8n.stack import Stack
+from n8n_scaler.runtime.docker.compose import ComposeFiles
+from n8n_scaler.runtime.docker.engine import connect
+from n8n_scaler.runtime.docker.files import sweep_crash_marker
 
 # A migration of a large database takes this long.
 MAIN_BOOT_TIMEOUT = 1800.0
@@ -34,11 +34,11 @@ def run(options: Options, yes: bool, force: bool) -> int:
     reader = find_project(connect(), settings)
     stack = reader.read()
     files = ComposeFiles(reader.engine, stack)
-    if failure := files.pull(sorted({c.service for c in plan.deployable(stack, files)})):
+    if failure := files.pull(sorted({c.service for c in deploy_plan.deployable(stack, files)})):
         say(f"Could not pull, so the images already here are used. {failure}")
-    changes = plan.changes(reader.engine, stack, files)
+    changes = deploy_plan.changes(reader.engine, stack, files)
     shared = {s.container.id for s in stack.sidecars if len(s.worker_ids) > 1}
-    of_mains = [c for c in plan.runners_of_mains(stack) if c.id in changes]
+    of_mains = [c for c in deploy_plan.runners_of_mains(stack) if c.id in changes]
     mains = [main for main in stack.mains if main.container.id in changes]
     targets = _targets(stack, changes)
     if not (mains or of_mains or targets):
@@ -120,7 +120,7 @@ def _replace_main(
     engine, service = reader.engine, old.container.service
     # Compose would kill it after Docker's 10 s, while n8n still waits for manual runs.
     patience = int(max(old.shutdown_timeout + 5, old.container.stop_grace_period or 0))
-    say(f"Stopping {old.container.name}, which may take {words.span(patience)}.")
+    say(f"Stopping {old.container.name}, which may take {formatting.span(patience)}.")
     try:
         engine.stop(old.container.id, timeout=patience)
     finally:
@@ -135,11 +135,11 @@ def _replace_main(
             with suppress(APIError):
                 sweep_crash_marker(engine, main.container, main.folder)
         if main and is_serving(engine, main.container, main):
-            say(f"{main.container.name} is ready after {words.span(took)}.")
+            say(f"{main.container.name} is ready after {formatting.span(took)}.")
             return
         failed = main and (not main.container.running or main.container.raw["RestartCount"])
         if failed or took > (MAIN_BOOT_TIMEOUT if main else settings.workers.boot_timeout):
-            log = last_words(engine, main, main.container) if main else ""
+            log = log_tail(engine, main, main.container) if main else ""
             raise ScalerError(
                 f"The new main did not come up.{log}\nThe workers are untouched. Correct the "
                 "Compose file and deploy again."

@@ -9,10 +9,10 @@ import typer
 
 from n8n_scaler.cli.options import Options
 from n8n_scaler.doctor import Finding, Severity, examine
-from n8n_scaler.stack import engine
-from n8n_scaler.stack.discovery import NoStack, discover
-from n8n_scaler.stack.endpoints import Unsupported
-from n8n_scaler.words import count
+from n8n_scaler.domain.formatting import count
+from n8n_scaler.n8n.discovery import NoStack, discover
+from n8n_scaler.n8n.endpoints import Unsupported
+from n8n_scaler.runtime.docker import engine
 
 COLOURS = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.INFO: "blue"}
 

@@ -2,9 +2,9 @@
 
 from n8n_scaler.cli.options import Options
 from n8n_scaler.doctor.facts import gather
-from n8n_scaler.helm import render
-from n8n_scaler.stack import engine
-from n8n_scaler.stack.discovery import discover
+from n8n_scaler.export.helm import render
+from n8n_scaler.n8n.discovery import discover
+from n8n_scaler.runtime.docker import engine
 
 
 def helm(options: Options) -> int:

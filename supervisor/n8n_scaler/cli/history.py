@@ -9,12 +9,13 @@ from datetime import datetime
 
 import typer
 
-from n8n_scaler import words
 from n8n_scaler.cli.options import Options
+from n8n_scaler.domain import formatting
+from n8n_scaler.domain.decision import Action
+from n8n_scaler.domain.events import Level
 from n8n_scaler.history import reader
 from n8n_scaler.history.entry import Entry
 from n8n_scaler.history.period import start_of
-from n8n_scaler.model import Action, Level
 
 COLOURS: dict[str, str] = {Level.ERROR: "red", Level.WARNING: "yellow"}
 INDENT = "\n    "
@@ -57,14 +58,14 @@ def _readings(readings: dict[str, float | None]) -> str:
     parts = ["queue unknown"]
     if readings["waiting"] is not None:
         oldest = readings["oldest_wait_seconds"]
-        age = f" (oldest {words.span(oldest)})" if oldest else ""
+        age = f" (oldest {formatting.span(oldest)})" if oldest else ""
         parts = [f"{readings['waiting']:,} waiting{age}, {readings['active']:,} active"]
     workers = ", ".join(counts("ready", "starting", "draining")) or "no worker"
     parts.append(f"{workers} ({readings['min']} to {readings['max']})")
     if (cpu := readings["cpu_percent"]) is not None:
         parts.append(f"CPU {cpu}%")
     if (memory := readings["memory_available_bytes"]) is not None:
-        parts.append(f"{words.size(memory)} free")
+        parts.append(f"{formatting.size(memory)} free")
     if (connections := readings["database_free_connections"]) is not None:
         parts.append(f"{connections} connections free")
     return "; ".join(parts)

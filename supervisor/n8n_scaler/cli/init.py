@@ -11,10 +11,10 @@ from n8n_scaler.config.schema import Settings
 from n8n_scaler.doctor.capacity import capacity
 from n8n_scaler.doctor.facts import Facts, gather
 from n8n_scaler.doctor.finding import listed, quoted
-from n8n_scaler.errors import ScalerError
-from n8n_scaler.stack import engine
-from n8n_scaler.stack.discovery import discover
-from n8n_scaler.words import MIB, count, size
+from n8n_scaler.domain.errors import ScalerError
+from n8n_scaler.domain.formatting import MIB, count, size
+from n8n_scaler.n8n.discovery import discover
+from n8n_scaler.runtime.docker import engine
 
 
 def run(options: Options, force: bool, stdout: bool) -> int:

@@ -10,10 +10,11 @@ from pathlib import Path
 from n8n_scaler.cli.options import Options
 from n8n_scaler.config import paths, values
 from n8n_scaler.config.load import default_path, load
-from n8n_scaler.errors import ScalerError, UsageError
-from n8n_scaler.service import files, manager
-from n8n_scaler.service.manager import systemctl
-from n8n_scaler.stack import discovery, engine
+from n8n_scaler.domain.errors import ScalerError, UsageError
+from n8n_scaler.n8n import discovery
+from n8n_scaler.runtime.docker import engine
+from n8n_scaler.systemd import systemctl, unit_files
+from n8n_scaler.systemd.systemctl import systemctl
 
 CONFIG = "N8N_SCALER_CONFIG"
 # systemd allows a unit's name 255 characters.
@@ -21,19 +22,19 @@ LONGEST_PROJECT = 200
 
 
 def install(options: Options) -> int:
-    manager.require_control()
+    systemctl.require_control()
     project = _checked(options.project or _find_project(options))
-    unit, earlier = files.unit_name(project), files.read_environment(project)
+    unit, earlier = unit_files.unit_name(project), unit_files.read_environment(project)
     environment = service_environment(options, earlier)
     config = Path(environment[CONFIG]) if CONFIG in environment else None
     # Before anything changes, so that a bad file never takes a running service down.
     load(config, project)
     with _writing():
-        files.write(project, environment)
+        unit_files.write(project, environment)
     try:
         systemctl("daemon-reload")
         systemctl("enable", unit)
-        status = manager.start(unit)
+        status = systemctl.start(unit)
     except ScalerError:
         if not earlier:
             systemctl("disable", "--now", unit, check=False)
@@ -51,17 +52,17 @@ def install(options: Options) -> int:
 
 
 def uninstall(options: Options) -> int:
-    manager.require_control()
+    systemctl.require_control()
     project = _installed_project(options)
     if not project:
         _say("No n8n-scaler service is installed.")
         return 0
-    unit, environment = files.unit_name(project), files.read_environment(project)
+    unit, environment = unit_files.unit_name(project), unit_files.read_environment(project)
     systemctl("disable", "--now", unit)
     _say(f"Stopped {unit}. Draining the workers that it added; their jobs finish first.")
     retired = _retire(project, environment)
     _remove(project)
-    state = Path(environment.get(files.STATE_DIR, paths.SYSTEM_STATE)) / project
+    state = Path(environment.get(unit_files.STATE_DIR, paths.SYSTEM_STATE)) / project
     _say(f"Removed {unit}. Its config and its history in {state} are kept.")
     if not retired:
         raise ScalerError(
@@ -79,7 +80,7 @@ def service_environment(options: Options, earlier: dict[str, str]) -> dict[str, 
         environment["DOCKER_HOST"] = engine.address()
     if verify := os.environ.get("DOCKER_TLS_VERIFY"):
         environment["DOCKER_TLS_VERIFY"] = verify
-    places = {name: os.environ.get(name) for name in (files.STATE_DIR, "DOCKER_CERT_PATH")}
+    places = {name: os.environ.get(name) for name in (unit_files.STATE_DIR, "DOCKER_CERT_PATH")}
     for name, place in (*places.items(), (CONFIG, options.config)):
         if place:
             environment[name] = os.path.abspath(place)  # noqa: PTH100 (a link should stay a link)
@@ -91,7 +92,7 @@ def _find_project(options: Options) -> str:
     try:
         return settings.project or discovery.find_project(engine.connect(), settings).project
     except (discovery.NoStack, engine.EngineUnreachable, *engine.ENGINE_ERRORS) as error:
-        if len(installed := files.installed_projects()) == 1:
+        if len(installed := unit_files.installed_projects()) == 1:
             return installed[0]
         raise ScalerError(
             f"{engine.explain(error).rstrip('.')}. To install before the stack is up, "
@@ -100,7 +101,7 @@ def _find_project(options: Options) -> str:
 
 
 def _installed_project(options: Options) -> str | None:
-    installed = files.installed_projects()
+    installed = unit_files.installed_projects()
     named = options.project or (options.settings().project if options.config else None)
     if not installed:
         return None
@@ -133,9 +134,9 @@ def _retire(project: str, environment: dict[str, str]) -> bool:
 
 
 def _remove(project: str) -> None:
-    systemctl("reset-failed", files.unit_name(project), check=False)
+    systemctl("reset-failed", unit_files.unit_name(project), check=False)
     with _writing():
-        files.remove(project)
+        unit_files.remove(project)
     systemctl("daemon-reload")
 
 
@@ -145,7 +146,7 @@ def _writing() -> Iterator[None]:
         yield
     except OSError as error:
         raise ScalerError(
-            f"Cannot change {error.filename or files.UNITS}: {error.strerror}. "
+            f"Cannot change {error.filename or unit_files.UNITS}: {error.strerror}. "
             "Check that its disk is writable and has room."
         ) from None
 

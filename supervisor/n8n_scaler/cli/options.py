@@ -6,9 +6,9 @@ from pathlib import Path
 
 from n8n_scaler.config.load import load
 from n8n_scaler.config.schema import Settings
-from n8n_scaler.daemon import client
-from n8n_scaler.daemon.client import NotRunning
-from n8n_scaler.errors import UsageError
+from n8n_scaler.control import client
+from n8n_scaler.control.client import NotRunning
+from n8n_scaler.domain.errors import UsageError
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from datetime import datetime
 from pathlib import Path
 
 from n8n_scaler.cli.options import Options
-from n8n_scaler.errors import ScalerError
+from n8n_scaler.domain.errors import ScalerError
 from n8n_scaler.history import reader
 from n8n_scaler.history.period import start_of
-from n8n_scaler.history.report import Report, build
+from n8n_scaler.report.report import Report, build
 
 WIDTH = 80
 
@@ -25,7 +25,7 @@ def run(options: Options, as_json: bool, html: Path | None, since: str) -> int:
     samples = history.samples(start, now)
     report = build(history.project, samples, start, now, settings)
     if html:
-        from n8n_scaler.history.page import render
+        from n8n_scaler.report.page import render
 
         try:
             html.write_text(render(report, samples), encoding="utf-8")

@@ -12,12 +12,12 @@ from rich.text import Text
 
 from n8n_scaler.cli.options import Options
 from n8n_scaler.config.schema import Settings
-from n8n_scaler.daemon import client
-from n8n_scaler.daemon.client import Message, NotRunning
-from n8n_scaler.daemon.control import name_for
-from n8n_scaler.errors import ScalerError
-from n8n_scaler.stack.discovery import find_project
-from n8n_scaler.stack.engine import connect
+from n8n_scaler.control import client
+from n8n_scaler.control.client import Message, NotRunning
+from n8n_scaler.control.server import name_for
+from n8n_scaler.domain.errors import ScalerError
+from n8n_scaler.n8n.discovery import find_project
+from n8n_scaler.runtime.docker.engine import connect
 
 # In a pipe, progress that differs only in its numbers is repeated this often.
 REPEAT_AFTER = 10.0
@@ -46,7 +46,7 @@ def reaching_daemon(settings: Settings) -> Iterator[str]:
     if running:
         yield name
         return
-    from n8n_scaler.daemon.service import assisting
+    from n8n_scaler.controller.service import assisting
 
     with assisting(settings):
         yield name

@@ -6,9 +6,9 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from n8n_scaler import words
-from n8n_scaler.daemon.client import Message
-from n8n_scaler.model import Reason
+from n8n_scaler.control.client import Message
+from n8n_scaler.domain import formatting
+from n8n_scaler.domain.decision import Reason
 
 UNKNOWN = "?"
 _STATE_STYLES = {"starting": "cyan", "ready": "green", "draining": "yellow", "stopped": "red"}
@@ -35,7 +35,7 @@ def render(status: Message, trends: Mapping[str, str] | None = None) -> Renderab
 
 def _daemon(daemon: Message) -> Text:
     if daemon["running"]:
-        return Text(f"daemon running for {words.span(daemon['uptime_seconds'])}", "green")
+        return Text(f"daemon running for {formatting.span(daemon['uptime_seconds'])}", "green")
     if pid := daemon.get("unresponsive_pid"):
         return Text(f"daemon (pid {pid}) does not answer", "red")
     return Text("daemon not running", "yellow")
@@ -47,7 +47,7 @@ def _summary(status: Message) -> dict[str, str]:
     if queue["waiting"] is not None:
         jobs = f"{queue['waiting']:,} waiting, {queue['active']:,} running"
         if queue["waiting"]:
-            jobs += f", oldest {words.span(queue['oldest_wait_seconds'])}"
+            jobs += f", oldest {formatting.span(queue['oldest_wait_seconds'])}"
     cpu = UNKNOWN if host["cpu_percent"] is None else f"{host['cpu_percent']:.0f}%"
     room = host["memory_spare_bytes"] // max(1, host["worker_budget_bytes"])
     workers = f"{live_workers(status)} (min {bounds['min']}, max {bounds['max']})"
@@ -57,10 +57,10 @@ def _summary(status: Message) -> dict[str, str]:
         workers += f", and {status['remote_workers']} elsewhere"
     return {
         "Queue": jobs,
-        "CPU": f"{cpu} of {words.count(host['cores'], 'core')} "
+        "CPU": f"{cpu} of {formatting.count(host['cores'], 'core')} "
         f"(limit {host['cpu_limit_percent']:g}%)",
-        "Memory": f"{words.size(host['memory_available_bytes'])} available, "
-        f"room for {words.count(room, 'more worker')}",
+        "Memory": f"{formatting.size(host['memory_available_bytes'])} available, "
+        f"room for {formatting.count(room, 'more worker')}",
         "Workers": workers + (", paused" if status["paused"] else ""),
     }
 
@@ -84,8 +84,8 @@ def _workers(title: str, workers: list[Message]) -> Table:
             Text(worker["state"] + cause, _STATE_STYLES[worker["state"]]),
             slots if worker["concurrency"] and not cause else "",
             "" if cpu is None else f"{cpu:.0f}%",
-            "" if memory is None else words.size(memory),
-            words.span(worker["age_seconds"]) if worker["age_seconds"] else "",
+            "" if memory is None else formatting.size(memory),
+            formatting.span(worker["age_seconds"]) if worker["age_seconds"] else "",
         )
     return table
 

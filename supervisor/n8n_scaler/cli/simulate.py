@@ -10,20 +10,21 @@ from pathlib import Path
 
 import psutil
 
-from n8n_scaler import words
 from n8n_scaler.cli.options import Options
 from n8n_scaler.config.load import load as load_settings
 from n8n_scaler.config.schema import Settings
-from n8n_scaler.daemon.calendar import Calendar
-from n8n_scaler.errors import ScalerError, UsageError
-from n8n_scaler.history import loads, reader, replay
-from n8n_scaler.history.controllers import ByPolicy, Controller, fixed
-from n8n_scaler.history.loads import Load
+from n8n_scaler.domain import formatting
+from n8n_scaler.domain.errors import ScalerError, UsageError
+from n8n_scaler.history import reader
 from n8n_scaler.history.period import start_of
 from n8n_scaler.history.sample import HOUR, MINUTE
-from n8n_scaler.history.simulator import Outcome, simulate_pieces
-from n8n_scaler.history.world import Server
 from n8n_scaler.policy.boots import schedule_lead
+from n8n_scaler.policy.calendar import Calendar
+from n8n_scaler.simulator import loads, replay
+from n8n_scaler.simulator.controllers import ByPolicy, Controller, fixed
+from n8n_scaler.simulator.loads import Load
+from n8n_scaler.simulator.simulator import Outcome, simulate_pieces
+from n8n_scaler.simulator.world import Server
 
 MOST_FIXED_COUNTS = 12
 
@@ -66,11 +67,11 @@ def run(
         print(json.dumps(document, indent=2))
         return 0
     print(
-        f"{source}: {words.count(results[0][1].jobs, 'job')} in {words.span(period)}, "
-        f"{words.count(server.cores, 'core')}, concurrency {server.concurrency}"
+        f"{source}: {formatting.count(results[0][1].jobs, 'job')} in {formatting.span(period)}, "
+        f"{formatting.count(server.cores, 'core')}, concurrency {server.concurrency}"
     )
     if round(played) < round(period):
-        print(f"Estimated from a sample of {words.span(played)} that favours the busy times.")
+        print(f"Estimated from a sample of {formatting.span(played)} that favours the busy times.")
     _show(results)
     return 0
 
@@ -115,7 +116,7 @@ def _policy(settings: Settings, load: Load) -> Controller:
     calendar = Calendar(settings)
     return ByPolicy(
         settings,
-        lambda now: calendar.steering(load.start + now, schedule_lead(Server.boot_seconds)),
+        lambda now: calendar.overrides(load.start + now, schedule_lead(Server.boot_seconds)),
     )
 
 
@@ -146,8 +147,8 @@ def _show(results: list[tuple[str, Outcome]]) -> None:
             o.worst_wait_seconds,
             o.mean_total_seconds,
         )
-        row(name, *map(words.span, times), f"{o.worker_seconds / HOUR:,.2f}", f"{o.boots:,}")
+        row(name, *map(formatting.span, times), f"{o.worker_seconds / HOUR:,.2f}", f"{o.boots:,}")
     for name, outcome in results:
         if outcome.unstarted:
-            jobs = words.count(outcome.unstarted, "job")
+            jobs = formatting.count(outcome.unstarted, "job")
             print(f"{name}: {jobs} still waited an hour after the end, so its waits are too low.")

@@ -5,8 +5,8 @@ import time
 
 from n8n_scaler.cli.options import Options
 from n8n_scaler.config.schema import Settings
-from n8n_scaler.daemon import client
-from n8n_scaler.daemon.client import Message, NotRunning, Unresponsive
+from n8n_scaler.control import client
+from n8n_scaler.control.client import Message, NotRunning, Unresponsive
 
 
 def run(options: Options, as_json: bool, watch: bool) -> int:
@@ -37,10 +37,10 @@ def read(settings: Settings) -> Message:
 
 
 def _read_live(settings: Settings) -> Message:
-    from n8n_scaler.probes.host import HostProbe
+    from n8n_scaler.runtime.host import HostProbe
 
     # CPU is measured while the slow imports run, less what they use themselves.
     host, since = HostProbe(without_own_use=True), time.monotonic()
-    from n8n_scaler.daemon.status import read_without_daemon
+    from n8n_scaler.controller.status import read_without_daemon
 
     return read_without_daemon(settings, host, since)

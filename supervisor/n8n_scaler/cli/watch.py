@@ -11,8 +11,8 @@ from rich.live import Live
 from rich.text import Text
 
 from n8n_scaler.cli.screen import UNKNOWN, live_workers, render
-from n8n_scaler.daemon.client import Message
-from n8n_scaler.errors import ScalerError
+from n8n_scaler.control.client import Message
+from n8n_scaler.domain.errors import ScalerError
 
 BARS, ASCII_BARS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
 # What the rest of a summary row needs.

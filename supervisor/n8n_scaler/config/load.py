@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from n8n_scaler.config.schema import Settings, Window
-from n8n_scaler.errors import UsageError
+from n8n_scaler.domain.errors import UsageError
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar
 
 from n8n_scaler.config import cron, values
-from n8n_scaler.words import MIB
+from n8n_scaler.domain.formatting import MIB
 
 MOST_WORKERS = 500
 

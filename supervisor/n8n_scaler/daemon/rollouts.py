@@ -5,19 +5,19 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
-from n8n_scaler import words
-from n8n_scaler.daemon.client import Message
-from n8n_scaler.errors import ScalerError
-from n8n_scaler.fleet.definition import Design
+from n8n_scaler.control.client import Message
+from n8n_scaler.domain import formatting
+from n8n_scaler.domain.errors import ScalerError
+from n8n_scaler.domain.events import Event, EventKind, Level
 from n8n_scaler.fleet.drain import Terms
 from n8n_scaler.fleet.manager import Fleet
 from n8n_scaler.fleet.rollout import Rollout, in_order
 from n8n_scaler.fleet.site import Cancelled, Claim
-from n8n_scaler.model import Event, EventKind, Level
-from n8n_scaler.stack.container import Container
-from n8n_scaler.stack.engine import ENGINE_ERRORS, explain
-from n8n_scaler.stack.instance import Instance
-from n8n_scaler.stack.process import Process
+from n8n_scaler.n8n.instance import Instance
+from n8n_scaler.n8n.process import Process
+from n8n_scaler.runtime.container import Container
+from n8n_scaler.runtime.docker.copies import Design
+from n8n_scaler.runtime.docker.engine import ENGINE_ERRORS, explain
 
 MOST_LINES = 10_000
 
@@ -91,7 +91,7 @@ class Rollouts:
         try:
             rollout.run()
             kind, level = EventKind.ROLLOUT_FINISHED, Level.INFO
-            message = f"Replaced {words.count(rollout.replaced, 'container')}."
+            message = f"Replaced {formatting.count(rollout.replaced, 'container')}."
         except Cancelled as error:
             kind, level, message = EventKind.NOTICE, Level.INFO, str(error)
         except (ScalerError, *ENGINE_ERRORS) as error:

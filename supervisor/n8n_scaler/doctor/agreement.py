@@ -14,10 +14,10 @@ from n8n_scaler.doctor.finding import (
     setting,
 )
 from n8n_scaler.doctor.variables import is_before
-from n8n_scaler.stack.container import Container
-from n8n_scaler.stack.endpoints import queue_identity
-from n8n_scaler.stack.instance import Instance
-from n8n_scaler.stack.process import Role
+from n8n_scaler.n8n.endpoints import queue_identity
+from n8n_scaler.n8n.instance import Instance
+from n8n_scaler.n8n.process import Role
+from n8n_scaler.runtime.container import Container
 
 REDIS_HOST, DATABASE_HOST = "QUEUE_BULL_REDIS_HOST", "DB_POSTGRESDB_HOST"
 # In the order of queue_identity.

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 from n8n_scaler.doctor.facts import Facts
 from n8n_scaler.doctor.finding import Finding, Findings, Severity
-from n8n_scaler.model import Blueprint, Snapshot, Worker, WorkerState
+from n8n_scaler.domain.formatting import count, size
+from n8n_scaler.domain.lifecycle import WorkerState
+from n8n_scaler.domain.snapshot import Snapshot
+from n8n_scaler.domain.worker import Worker, WorkerCost
 from n8n_scaler.policy.bounds import DEFAULT_WORKER_MEMORY, bounds, default_max
-from n8n_scaler.words import count, size
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ def capacity(facts: Facts) -> Capacity:
         Worker(c.id, c.name, WorkerState.READY, concurrency, extra=c.temporary)
         for c in (worker.container for worker in stack.workers)
     )
-    snapshot = Snapshot(0, None, facts.host, workers, Blueprint(concurrency, budget))
+    snapshot = Snapshot(0, None, facts.host, workers, WorkerCost(concurrency, budget))
     limits = bounds(snapshot, facts.settings)
     return Capacity(budget, room, by_memory, by_cores, limits.min, limits.max)
 

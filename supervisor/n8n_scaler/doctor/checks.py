@@ -15,8 +15,8 @@ from n8n_scaler.doctor import (
 )
 from n8n_scaler.doctor.facts import Facts, gather
 from n8n_scaler.doctor.finding import Finding, Findings, Severity
-from n8n_scaler.stack.engine import Engine
-from n8n_scaler.stack.topology import Stack
+from n8n_scaler.n8n.stack import Stack
+from n8n_scaler.runtime.docker.engine import Engine
 
 CHECKS: tuple[Callable[[Facts], Findings], ...] = (
     layout.second_main,

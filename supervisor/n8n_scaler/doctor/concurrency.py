@@ -10,9 +10,9 @@ from n8n_scaler.doctor.finding import (
     set_variable,
     setting,
 )
-from n8n_scaler.stack.instance import CONCURRENCY_LIMIT, DEFAULT_CONCURRENCY, Instance
-from n8n_scaler.stack.process import is_wrapped
-from n8n_scaler.words import count, span
+from n8n_scaler.domain.formatting import count, span
+from n8n_scaler.n8n.instance import CONCURRENCY_LIMIT, DEFAULT_CONCURRENCY, Instance
+from n8n_scaler.n8n.process import is_wrapped
 
 LOWEST_STABLE = 5
 LOCK_DURATION, LOCK_RENEWAL = "QUEUE_WORKER_LOCK_DURATION", "QUEUE_WORKER_LOCK_RENEW_TIME"

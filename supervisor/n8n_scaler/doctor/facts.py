@@ -14,17 +14,17 @@ from typing import Any
 from docker.errors import APIError
 
 from n8n_scaler.config.schema import Settings
-from n8n_scaler.model import HostReading
-from n8n_scaler.probes.database import Database, DatabaseFull
-from n8n_scaler.probes.host import HostProbe
-from n8n_scaler.probes.queue import Queue, QueueError
-from n8n_scaler.probes.usage import UsageMeter
-from n8n_scaler.stack.container import Container
-from n8n_scaler.stack.endpoints import RedisEndpoint
-from n8n_scaler.stack.engine import Engine, execute
-from n8n_scaler.stack.instance import Instance
-from n8n_scaler.stack.process import FIND_N8N, Role
-from n8n_scaler.stack.topology import Stack
+from n8n_scaler.domain.readings import HostReading
+from n8n_scaler.n8n.database import Database, DatabaseFull
+from n8n_scaler.n8n.endpoints import RedisEndpoint
+from n8n_scaler.n8n.instance import Instance
+from n8n_scaler.n8n.process import FIND_N8N, Role
+from n8n_scaler.n8n.queue import Queue, QueueError
+from n8n_scaler.n8n.stack import Stack
+from n8n_scaler.runtime.container import Container
+from n8n_scaler.runtime.docker.engine import Engine, execute
+from n8n_scaler.runtime.docker.usage import UsageMeter
+from n8n_scaler.runtime.host import HostProbe
 
 ENCRYPTION_KEY = "N8N_ENCRYPTION_KEY"
 _SHELLS = {"sh", "ash", "bash", "dash", "zsh"}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from n8n_scaler.stack.endpoints import without_credentials
+from n8n_scaler.n8n.endpoints import without_credentials
 
 
 class Severity(StrEnum):

@@ -15,8 +15,8 @@ from n8n_scaler.doctor.finding import (
     setting,
 )
 from n8n_scaler.doctor.variables import is_before
-from n8n_scaler.stack.instance import Instance
-from n8n_scaler.stack.process import Role
+from n8n_scaler.n8n.instance import Instance
+from n8n_scaler.n8n.process import Role
 
 BINARY_MODE = "N8N_DEFAULT_BINARY_DATA_MODE"
 SCHEDULER, PUBLICATION = "N8N_SCHEDULER_ENABLED", "N8N_USE_WORKFLOW_PUBLICATION_SERVICE"

@@ -12,10 +12,10 @@ from n8n_scaler.doctor.finding import (
     set_variable,
     setting,
 )
-from n8n_scaler.stack.container import Container
-from n8n_scaler.stack.endpoints import LOOPBACK
-from n8n_scaler.stack.instance import Instance, version_of
-from n8n_scaler.stack.sidecars import BROKER_URI
+from n8n_scaler.n8n.endpoints import LOOPBACK
+from n8n_scaler.n8n.instance import Instance, version_of
+from n8n_scaler.n8n.sidecars import BROKER_URI
+from n8n_scaler.runtime.container import Container
 
 RUNNER_CONCURRENCY = "N8N_RUNNERS_MAX_CONCURRENCY"
 DEFAULT_RUNNER_CONCURRENCY = 10

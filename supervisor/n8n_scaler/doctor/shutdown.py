@@ -12,15 +12,15 @@ from n8n_scaler.doctor.finding import (
     set_variable,
     setting,
 )
-from n8n_scaler.policy.timers import timeout_needed
-from n8n_scaler.stack.container import DOCKER_STOP_TIMEOUT
-from n8n_scaler.stack.instance import (
+from n8n_scaler.domain.formatting import span
+from n8n_scaler.n8n.instance import (
     DEFAULT_SHUTDOWN_TIMEOUT,
     OLD_SHUTDOWN_TIMEOUT,
     SHUTDOWN_TIMEOUT,
     Instance,
 )
-from n8n_scaler.words import span
+from n8n_scaler.policy.timers import timeout_needed
+from n8n_scaler.runtime.container import DOCKER_STOP_TIMEOUT
 
 # n8n forces its own exit this long after its timeout.
 FORCED_EXIT_DELAY = 2

@@ -14,8 +14,8 @@ from n8n_scaler.doctor.finding import (
     quoted,
     setting,
 )
-from n8n_scaler.stack.endpoints import queue_identity
-from n8n_scaler.words import MIB, count, size
+from n8n_scaler.domain.formatting import MIB, count, size
+from n8n_scaler.n8n.endpoints import queue_identity
 
 NEARLY_FULL, FULL = 0.8, 0.95
 

@@ -5,7 +5,7 @@ import re
 from n8n_scaler.doctor.concurrency import LOWEST_STABLE, set_concurrency
 from n8n_scaler.doctor.facts import Facts
 from n8n_scaler.doctor.finding import Finding, Findings, Severity, listed, remove_variable
-from n8n_scaler.stack.instance import CONCURRENCY_LIMIT, SHUTDOWN_TIMEOUT, Instance
+from n8n_scaler.n8n.instance import CONCURRENCY_LIMIT, SHUTDOWN_TIMEOUT, Instance
 
 # Any spelling of a worker's concurrency but the real one.
 INVENTED_CONCURRENCY = re.compile(

@@ -8,26 +8,26 @@ from dataclasses import dataclass, field
 
 from docker.errors import APIError
 
-from n8n_scaler import words
-from n8n_scaler.errors import ScalerError
-from n8n_scaler.fleet import signal
-from n8n_scaler.fleet.fence import (
+from n8n_scaler.controller.fence import (
     LONGEST_SETTLING,
     HoldsJobs,
     NotNow,
     mark_and_signal,
     signal_fenced,
 )
+from n8n_scaler.domain import formatting
+from n8n_scaler.domain.errors import ScalerError
+from n8n_scaler.domain.events import EventKind, Level
 from n8n_scaler.fleet.lingering import Lingering
 from n8n_scaler.fleet.site import Cancelled, Claim, Site
-from n8n_scaler.model import EventKind, Level
+from n8n_scaler.n8n import shutdown_signal
+from n8n_scaler.n8n.instance import SHUTDOWN_TIMEOUT, Instance
+from n8n_scaler.n8n.process import Role
+from n8n_scaler.n8n.queue import Job, QueueError
 from n8n_scaler.policy.timers import timeout_needed
-from n8n_scaler.probes.queue import Job, QueueError
-from n8n_scaler.stack.container import DOCKER_STOP_TIMEOUT, Container
-from n8n_scaler.stack.engine import ENGINE_ERRORS
-from n8n_scaler.stack.instance import SHUTDOWN_TIMEOUT, Instance
-from n8n_scaler.stack.marks import Intent
-from n8n_scaler.stack.process import Role
+from n8n_scaler.runtime.container import DOCKER_STOP_TIMEOUT, Container
+from n8n_scaler.runtime.docker.engine import ENGINE_ERRORS
+from n8n_scaler.runtime.marks import Intent
 
 # Assumed where nothing says how long jobs take.
 UNKNOWN_JOB_SECONDS = 60.0
@@ -58,7 +58,7 @@ def drain(site: Site, instance: Instance, intent: Intent, terms: Terms, claim: C
         jobs = []
         mark_and_signal(site, container, intent)
     bound = "" if site.observer.owners.knows(container) else "at most "
-    held = f", which has {bound}{words.count(len(jobs), 'job')} to finish" if jobs else ""
+    held = f", which has {bound}{formatting.count(len(jobs), 'job')} to finish" if jobs else ""
     site.report(EventKind.DRAIN_STARTED, container, f"Signalled {container.name}{held}.")
     await_exit(site, instance, claim, terms.force, jobs)
 
@@ -75,7 +75,7 @@ def _signal_when_safe(
         if terms.cancel.is_set():
             raise Cancelled(f"Stopped before {worker.name} was signalled.")
         current = site.stack.container(worker.id)
-        if current is None or current.life != worker.life or not current.running:
+        if current is None or current.run_id != worker.run_id or not current.running:
             raise ScalerError(f"{worker.name} stopped or restarted before it could be drained.")
         longest = max(recorded, observer.workload.job_seconds.value)
         short = not terms.force and instance.shutdown_timeout < timeout_needed(longest)
@@ -89,17 +89,15 @@ def _signal_when_safe(
             ):
                 raise HoldsJobs("it holds jobs")
             return signal_fenced(site, current, intent, must_be_idle=short)
-        except NotNow as obstacle:
-            why = (
-                _too_short(instance, longest) if isinstance(obstacle, HoldsJobs) else f"{obstacle}."
-            )
+        except NotNow as blocker:
+            why = _too_short(instance, longest) if isinstance(blocker, HoldsJobs) else f"{blocker}."
         left = deadline - time.monotonic()
         if left <= 0 and terms.force:
             mark_and_signal(site, current, intent)
             return jobs
         if left <= 0:
             raise NotNow(f"{worker.name} cannot be drained safely now: {why}")
-        claim.note = f"waiting up to {words.span(round(left))} more for a safe moment: {why}"
+        claim.note = f"waiting up to {formatting.span(round(left))} more for a safe moment: {why}"
         site.sleep(min(left, pause_after_attempt(time.monotonic() - began)))
 
 
@@ -117,7 +115,7 @@ def _too_short(instance: Instance, longest: float) -> str:
     needed = timeout_needed(longest)
     return (
         f"it is never without a job, and n8n would cut its jobs off after "
-        f"{words.span(instance.shutdown_timeout)} while they can take {words.span(longest)}. Set "
+        f"{formatting.span(instance.shutdown_timeout)} while they can take {formatting.span(longest)}. Set "
         f"{SHUTDOWN_TIMEOUT}={needed} and stop_grace_period: {needed + 10}s on the service "
         f"{instance.container.service}, and apply them at a quiet time with `n8n-scaler deploy`."
     )
@@ -139,15 +137,15 @@ def await_exit(
     began, lingering = time.monotonic(), Lingering(site, instance)
     overdue = killed = False
     while (current := site.stack.container(container.id)) and current.running:
-        if current.life != container.life:
+        if current.run_id != container.run_id:
             site.unmark(container.id)
             raise ScalerError(f"Someone restarted {container.name} while it drained.")
         took, limit = time.monotonic() - began, site.settings.drain.limit
-        left = f"{words.span(round(abs(grace - took)))} {'past' if overdue else 'left of'}"
+        left = f"{formatting.span(round(abs(grace - took)))} {'past' if overdue else 'left of'}"
         claim.note = f"{_jobs_left(site, container)}, {left} its grace period"
         with suppress(*ENGINE_ERRORS):
             due = took >= grace and (force or (limit is not None and took >= limit))
-            if took >= grace and not overdue and signal.never_sent(site.engine, container):
+            if took >= grace and not overdue and shutdown_signal.never_sent(site.engine, container):
                 site.unmark(container.id)
                 raise NotNow(f"The signal never reached {container.name}, so it stays in service.")
             if due and not killed:
@@ -160,7 +158,7 @@ def await_exit(
             overdue = True
             message = (
                 f"{container.name} is still draining after its grace period of "
-                f"{words.span(grace)}, with {_jobs_left(site, container)}. It is left to finish."
+                f"{formatting.span(grace)}, with {_jobs_left(site, container)}. It is left to finish."
             )
             site.report(EventKind.DRAIN_OVERDUE, container, message, Level.WARNING)
         site.sleep(0.1)
@@ -170,7 +168,7 @@ def await_exit(
 def _jobs_left(site: Site, container: Container) -> str:
     workers = site.snapshot.workers if site.snapshot else ()
     jobs = next((worker.active_jobs for worker in workers if worker.id == container.id), None)
-    return "finishing its work" if jobs is None else f"{words.count(jobs, 'job')} left"
+    return "finishing its work" if jobs is None else f"{formatting.count(jobs, 'job')} left"
 
 
 def _report_exit(
@@ -187,10 +185,10 @@ def _report_exit(
         lost = (
             f"cutting off executions {', '.join(map(str, sorted(cut)))}" if cut else "with no job"
         )
-        message = f"{container.name} {how} after {words.span(took)}, {lost}."
+        message = f"{container.name} {how} after {formatting.span(took)}, {lost}."
         site.report(EventKind.FORCED_KILL, container, message, Level.ERROR)
     else:
-        message = f"{container.name} finished draining after {words.span(took)}."
+        message = f"{container.name} finished draining after {formatting.span(took)}."
         site.report(EventKind.DRAIN_FINISHED, container, message)
 
 

@@ -9,19 +9,19 @@ from functools import partial
 
 from docker.errors import APIError
 
-from n8n_scaler import words
-from n8n_scaler.errors import ScalerError
-from n8n_scaler.fleet import compile_cache, definition, files
-from n8n_scaler.fleet.definition import Body, Design
+from n8n_scaler.domain import formatting
+from n8n_scaler.domain.errors import ScalerError
+from n8n_scaler.domain.events import EventKind
 from n8n_scaler.fleet.site import Claim, Site
-from n8n_scaler.model import EventKind
-from n8n_scaler.probes.serving import is_serving
-from n8n_scaler.stack import marks
-from n8n_scaler.stack.container import Container
-from n8n_scaler.stack.engine import Engine, read_log
-from n8n_scaler.stack.instance import Instance
-from n8n_scaler.stack.process import Role
-from n8n_scaler.stack.topology import Stack
+from n8n_scaler.n8n.instance import Instance
+from n8n_scaler.n8n.process import Role
+from n8n_scaler.n8n.serving import is_serving
+from n8n_scaler.n8n.stack import Stack
+from n8n_scaler.runtime import marks
+from n8n_scaler.runtime.container import Container
+from n8n_scaler.runtime.docker import compile_cache, copies, files
+from n8n_scaler.runtime.docker.copies import Body, Design
+from n8n_scaler.runtime.docker.engine import Engine, read_log
 
 LOG_LINES = 12
 _numbering = threading.Lock()
@@ -80,9 +80,7 @@ def _create_numbered(site: Site, service: str, body: Callable[[str, int], Body])
 
 
 def start_sidecar(site: Site, model: Container, worker: Container) -> None:
-    sidecar = _create_numbered(
-        site, model.service, partial(definition.extra_sidecar, model, worker)
-    )
+    sidecar = _create_numbered(site, model.service, partial(copies.extra_sidecar, model, worker))
     files.carry_secrets(site.engine, model, sidecar)
     site.engine.start(sidecar.id)
 
@@ -105,7 +103,7 @@ def start_extra(site: Site, design: Design, claim: Claim) -> Container:
     container = _create_numbered(
         site,
         source.container.service,
-        partial(definition.extra, source, claim.arriving),
+        partial(copies.extra, source, claim.arriving),
     )
     claim.container_id = container.id
     try:
@@ -141,20 +139,22 @@ def await_ready(site: Site, source: Instance, container: Container) -> Container
         if ready:
             if source.role is Role.WORKER:
                 site.observer.workload.booted_in(took)
-            message = f"{current.name} is ready after {words.span(took)}."
+            message = f"{current.name} is ready after {formatting.span(took)}."
             site.report(EventKind.WORKER_READY, current, message)
             return current
         if took > patience:
-            raise _failure(site, source, current, f"was not ready after {words.span(patience)}")
+            raise _failure(
+                site, source, current, f"was not ready after {formatting.span(patience)}"
+            )
         site.sleep(0.05 if source.role is Role.WORKER else 1.0)
 
 
 def _failure(site: Site, source: Instance, container: Container, what: str) -> BootFailed:
-    log = last_words(site.engine, source, container)
+    log = log_tail(site.engine, source, container)
     return BootFailed(container, f"{container.name} {what}.{log}")
 
 
-def last_words(engine: Engine, source: Instance, container: Container) -> str:
+def log_tail(engine: Engine, source: Instance, container: Container) -> str:
     log = source.redact(read_log(engine, container.id, LOG_LINES))
     lines = [f"\n  | {line[:300]}" for line in log.splitlines() if line.strip()][-LOG_LINES:]
     return f" Its last log lines:{''.join(lines)}" if lines else " It logged nothing."

@@ -1,16 +1,18 @@
 """Work on a container that a dead daemon, or an interrupted task, left unfinished."""
 
-from n8n_scaler.fleet import launch, signal
+from n8n_scaler.domain.events import EventKind
+from n8n_scaler.domain.lifecycle import StopCause
+from n8n_scaler.fleet import launch
 from n8n_scaler.fleet.drain import await_exit, discard, park
 from n8n_scaler.fleet.rollout import take_over
 from n8n_scaler.fleet.site import Claim, Site
 from n8n_scaler.fleet.succession import succeed_sidecar
-from n8n_scaler.model import EventKind, StopCause
-from n8n_scaler.stack.container import Container
-from n8n_scaler.stack.instance import Instance
-from n8n_scaler.stack.marks import Intent
-from n8n_scaler.stack.process import Role
-from n8n_scaler.stack.topology import Stack
+from n8n_scaler.n8n import shutdown_signal
+from n8n_scaler.n8n.instance import Instance
+from n8n_scaler.n8n.process import Role
+from n8n_scaler.n8n.stack import Stack
+from n8n_scaler.runtime.container import Container
+from n8n_scaler.runtime.marks import Intent
 
 
 def is_leftover(stack: Stack, container: Container, settled: bool) -> bool:
@@ -34,10 +36,10 @@ def finish(site: Site, container_id: str, claim: Claim) -> None:
         if intent is None:
             return
         # A signal that the previous daemon asked for may yet arrive.
-        site.sleep(0 if intent is Intent.PARKED else signal.DELIVERY_SECONDS + 2)
+        site.sleep(0 if intent is Intent.PARKED else shutdown_signal.DELIVERY_SECONDS + 2)
         if container.status == "paused":
             return
-        if signal.never_sent(site.engine, container):
+        if shutdown_signal.never_sent(site.engine, container):
             site.unmark(container_id)
             site.report(EventKind.REPAIRED, container, f"{container.name} is back in service.")
             return

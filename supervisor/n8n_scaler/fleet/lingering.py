@@ -2,11 +2,11 @@
 
 import time
 
-from n8n_scaler.fleet import signal
 from n8n_scaler.fleet.site import Site
-from n8n_scaler.probes.usage import has_callers
-from n8n_scaler.stack.instance import Instance
-from n8n_scaler.stack.process import Role, is_wrapped
+from n8n_scaler.n8n import shutdown_signal
+from n8n_scaler.n8n.instance import Instance
+from n8n_scaler.n8n.process import Role, is_wrapped
+from n8n_scaler.runtime.docker.usage import has_callers
 
 LOOK_EVERY = 1.0
 PROCESSOR_SILENCE = 10.0
@@ -24,7 +24,7 @@ class Lingering:
         if time.monotonic() < self._next_look:
             return False
         self._next_look = time.monotonic() + LOOK_EVERY
-        if is_wrapped(container) and signal.outlived_n8n(self._site.engine, container):
+        if is_wrapped(container) and shutdown_signal.outlived_n8n(self._site.engine, container):
             return True
         return self._instance.role is Role.WEBHOOK and self._waits_in_vain()
 

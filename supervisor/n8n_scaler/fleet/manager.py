@@ -5,28 +5,22 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from n8n_scaler.errors import ScalerError
+from n8n_scaler.controller.crash_backoff import CrashBackoff
+from n8n_scaler.controller.fence import NotNow
+from n8n_scaler.domain.decision import Action, Blocker, Decision, Reason
+from n8n_scaler.domain.errors import ScalerError
+from n8n_scaler.domain.lifecycle import StopCause, WorkerState
+from n8n_scaler.domain.snapshot import Snapshot
+from n8n_scaler.domain.worker import Worker
 from n8n_scaler.fleet import launch
 from n8n_scaler.fleet.drain import Terms, drain, park, pause_after_attempt
-from n8n_scaler.fleet.fence import NotNow
 from n8n_scaler.fleet.rollout import Rollout, add_extra, remove_extra, take_over
-from n8n_scaler.fleet.setbacks import Setbacks
 from n8n_scaler.fleet.site import Claim, Site
 from n8n_scaler.fleet.tasks import REPAIR_PAUSE, Tasks
 from n8n_scaler.fleet.upkeep import Upkeep
-from n8n_scaler.model import (
-    Action,
-    Decision,
-    Obstacle,
-    Reason,
-    Snapshot,
-    StopCause,
-    Worker,
-    WorkerState,
-)
-from n8n_scaler.stack.engine import ENGINE_ERRORS, explain
-from n8n_scaler.stack.instance import Instance
-from n8n_scaler.stack.marks import Intent
+from n8n_scaler.n8n.instance import Instance
+from n8n_scaler.runtime.docker.engine import ENGINE_ERRORS, explain
+from n8n_scaler.runtime.marks import Intent
 
 UNNAMED = "(new)"
 DEFERRAL = 3.0
@@ -38,7 +32,7 @@ class Fleet:
     def __init__(self, site: Site) -> None:
         self.site = site
         self.rollout: Rollout | None = None
-        self._setbacks = Setbacks(site)
+        self._setbacks = CrashBackoff(site)
         self.tasks = Tasks(site, self._setbacks)
         self.upkeep = Upkeep(site, self.tasks)
         self._signalling: Claim | None = None
@@ -67,7 +61,7 @@ class Fleet:
             snapshot,
             processors=tuple(processors),
             workers=tuple(workers),
-            no_starts=snapshot.no_starts or self._setbacks.obstacle(now),
+            no_starts=snapshot.no_starts or self._setbacks.blocker(now),
             no_drains=self._no_drains(snapshot),
         )
         return site.snapshot
@@ -87,18 +81,18 @@ class Fleet:
         rest = self.tasks.resting.get(worker.id)
         return replace(worker, occupied=True, note=rest[1]) if rest and rest[1] else worker
 
-    def _no_drains(self, snapshot: Snapshot) -> Obstacle | None:
+    def _no_drains(self, snapshot: Snapshot) -> Blocker | None:
         if self.rollout:
-            return Obstacle(Reason.ROLLOUT, f"replacing {self.rollout.step or 'workers'}.")
+            return Blocker(Reason.ROLLOUT, f"replacing {self.rollout.step or 'workers'}.")
         if snapshot.no_starts and snapshot.no_starts.reason is Reason.STACK_CHANGING:
             return snapshot.no_starts
         if snapshot.now < self._deferred[0]:
-            return Obstacle(Reason.DRAIN_DEFERRED, self._deferred[1])
+            return Blocker(Reason.DRAIN_DEFERRED, self._deferred[1])
         claim = self._signalling
         if claim and claim in self.site.claims:
             for worker in snapshot.workers:
                 if worker.id == claim.container_id and worker.live:
-                    return Obstacle(Reason.SURPLUS, f"{worker.name} is about to drain.")
+                    return Blocker(Reason.SURPLUS, f"{worker.name} is about to drain.")
         return None
 
     def act(self, decision: Decision, snapshot: Snapshot) -> None:
@@ -166,9 +160,9 @@ class Fleet:
             else:
                 drain(self.site, instance, Intent.PARKING, Terms(), claim)
                 park(self.site, instance.container.id)
-        except NotNow as obstacle:
+        except NotNow as blocker:
             pause = max(DEFERRAL, pause_after_attempt(time.monotonic() - began))
-            self._deferred = (time.monotonic() + pause, str(obstacle))
+            self._deferred = (time.monotonic() + pause, str(blocker))
         except (ScalerError, *ENGINE_ERRORS) as error:
             self._deferred = (time.monotonic() + DEFERRAL, instance.redact(explain(error)))
             raise
@@ -178,8 +172,8 @@ class Fleet:
         terms = Terms(self.site.settings.drain.patience)
         try:
             Rollout(self.site, [container_id], terms, keep_cover=True).run()
-        except NotNow as obstacle:
-            self.tasks.rest(container_id, REFUSAL_PAUSE, str(obstacle))
+        except NotNow as blocker:
+            self.tasks.rest(container_id, REFUSAL_PAUSE, str(blocker))
             raise
         except BaseException:
             self.tasks.rest(container_id, REPAIR_PAUSE, "to be tried again")

@@ -5,13 +5,14 @@ Its definition holds secrets and is never stored, so this needs a daemon that sa
 
 import time
 
-from n8n_scaler.fleet import definition, launch
-from n8n_scaler.fleet.definition import Design
+from n8n_scaler.domain.events import EventKind, Level
+from n8n_scaler.fleet import launch
 from n8n_scaler.fleet.site import Site
 from n8n_scaler.fleet.succession import start_in_place_of, tag_is_current
-from n8n_scaler.model import EventKind, Level
-from n8n_scaler.stack.marks import Intent
-from n8n_scaler.stack.topology import Stack
+from n8n_scaler.n8n.stack import Stack
+from n8n_scaler.runtime.docker import copies
+from n8n_scaler.runtime.docker.copies import Design
+from n8n_scaler.runtime.marks import Intent
 
 RECENT = 120
 
@@ -39,7 +40,7 @@ def restore(site: Site, design: Design) -> None:
     if mains and not any(main and main.running for main in mains):
         return
     old = worker.container
-    body = definition.replacement(worker, old, tag_is_current(site, old))
+    body = copies.replacement(worker, old, tag_is_current(site, old))
     new = launch.create(site, old.name, body)
     launch.start_container(site, worker, new)
     for model in design.sidecars:

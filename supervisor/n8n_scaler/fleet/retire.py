@@ -1,11 +1,12 @@
 """Hands the stack back as the user wrote it: parked workers running, no extras and no cache."""
 
-from n8n_scaler.fleet import compile_cache, launch
+from n8n_scaler.domain.lifecycle import StopCause
+from n8n_scaler.fleet import launch
 from n8n_scaler.fleet.drain import Terms
 from n8n_scaler.fleet.manager import Fleet
 from n8n_scaler.fleet.rollout import remove_extra, take_over
 from n8n_scaler.fleet.site import Claim
-from n8n_scaler.model import StopCause
+from n8n_scaler.runtime.docker import compile_cache
 
 
 def retire_all(fleet: Fleet) -> None:

@@ -7,20 +7,21 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
-from n8n_scaler import words
-from n8n_scaler.errors import ScalerError
+from n8n_scaler.domain import formatting
+from n8n_scaler.domain.errors import ScalerError
+from n8n_scaler.domain.events import Event, EventKind
+from n8n_scaler.domain.lifecycle import WorkerState
 from n8n_scaler.fleet import launch
-from n8n_scaler.fleet.definition import Design
 from n8n_scaler.fleet.drain import Terms, abandon_boot, discard, drain
 from n8n_scaler.fleet.launch import BootFailed
 from n8n_scaler.fleet.site import Cancelled, Claim, Closing, Site
 from n8n_scaler.fleet.succession import succeed
-from n8n_scaler.model import Event, EventKind, WorkerState
+from n8n_scaler.n8n.instance import Instance
+from n8n_scaler.n8n.process import Role
 from n8n_scaler.policy.bounds import serialises, spare_memory
-from n8n_scaler.stack.container import Container
-from n8n_scaler.stack.instance import Instance
-from n8n_scaler.stack.marks import Intent
-from n8n_scaler.stack.process import Role
+from n8n_scaler.runtime.container import Container
+from n8n_scaler.runtime.docker.copies import Design
+from n8n_scaler.runtime.marks import Intent
 
 
 def in_order(*pools: Sequence[Instance]) -> list[Instance]:
@@ -170,8 +171,8 @@ class Rollout:
         if instance.role is Role.WORKER and serialises(snapshot.workers, settings):
             return "a second worker would run jobs out of order"
         spare = spare_memory(snapshot, snapshot.host, settings)
-        if spare < (needed := snapshot.blueprint.memory_bytes):
-            amounts = f"{words.size(max(0, spare))} of {words.size(needed)}"
+        if spare < (needed := snapshot.cost.memory_bytes):
+            amounts = f"{formatting.size(max(0, spare))} of {formatting.size(needed)}"
             return f"memory has no room for another ({amounts})"
         free = self.site.observer.database.free_connections()
         if free is not None and free < instance.pool_size:

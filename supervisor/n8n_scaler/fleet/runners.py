@@ -4,14 +4,14 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from n8n_scaler.domain.events import EventKind, Level
 from n8n_scaler.fleet import launch
 from n8n_scaler.fleet.site import SIDECAR_STOP_SECONDS, Claim, Repair, Site
-from n8n_scaler.model import EventKind, Level
-from n8n_scaler.probes.usage import connected_to
-from n8n_scaler.stack.container import Container
-from n8n_scaler.stack.instance import Instance
-from n8n_scaler.stack.sidecars import BROKER_URI, Sidecar
-from n8n_scaler.stack.topology import Stack
+from n8n_scaler.n8n.instance import Instance
+from n8n_scaler.n8n.sidecars import BROKER_URI, Sidecar
+from n8n_scaler.n8n.stack import Stack
+from n8n_scaler.runtime.container import Container
+from n8n_scaler.runtime.docker.usage import connected_to
 
 # A Code node gives up after 60 s without a runner.
 RUNNER_SILENCE = 20.0
@@ -23,7 +23,7 @@ class RunnerCare:
         self._silent_since: dict[tuple[str, float], float] = {}
 
     def repairs(self, stack: Stack) -> Iterator[Repair]:
-        lives = {sidecar.container.life for sidecar in stack.sidecars}
+        lives = {sidecar.container.run_id for sidecar in stack.sidecars}
         self._silent_since = {life: at for life, at in self._silent_since.items() if life in lives}
         for sidecar in stack.sidecars:
             if work := self._mend(stack, sidecar):
@@ -73,8 +73,10 @@ class RunnerCare:
         is_runner = worker.external_runners and BROKER_URI in sidecar.env
         expected = is_runner and worker.container in self._site.observer.readiness
         if expected and connected_to(sidecar, worker.broker_port) is False:
-            return time.monotonic() - self._silent_since.setdefault(sidecar.life, time.monotonic())
-        self._silent_since.pop(sidecar.life, None)
+            return time.monotonic() - self._silent_since.setdefault(
+                sidecar.run_id, time.monotonic()
+            )
+        self._silent_since.pop(sidecar.run_id, None)
         return 0.0
 
 

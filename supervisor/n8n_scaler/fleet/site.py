@@ -9,13 +9,14 @@ from typing import Any
 from docker.errors import NotFound
 
 from n8n_scaler.config.schema import Settings
-from n8n_scaler.errors import ScalerError
-from n8n_scaler.model import Event, EventKind, Level, Snapshot
-from n8n_scaler.probes.observer import Observer
-from n8n_scaler.stack.container import Container
-from n8n_scaler.stack.engine import Engine
-from n8n_scaler.stack.marks import Intent, Mark
-from n8n_scaler.stack.topology import Stack
+from n8n_scaler.controller.observer import Observer
+from n8n_scaler.domain.errors import ScalerError
+from n8n_scaler.domain.events import Event, EventKind, Level
+from n8n_scaler.domain.snapshot import Snapshot
+from n8n_scaler.n8n.stack import Stack
+from n8n_scaler.runtime.container import Container
+from n8n_scaler.runtime.docker.engine import Engine
+from n8n_scaler.runtime.marks import Intent, Mark
 
 SIDECAR_STOP_SECONDS = 3
 

@@ -8,15 +8,17 @@ from contextlib import suppress
 
 from docker.errors import APIError, NotFound
 
-from n8n_scaler.fleet import definition, files, launch
-from n8n_scaler.fleet.definition import Design
+from n8n_scaler.domain.events import EventKind
+from n8n_scaler.domain.lifecycle import StopCause
+from n8n_scaler.fleet import launch
 from n8n_scaler.fleet.drain import abandon_boot, park
 from n8n_scaler.fleet.launch import BootFailed
 from n8n_scaler.fleet.site import Claim, Site
-from n8n_scaler.model import EventKind, StopCause
-from n8n_scaler.stack import marks
-from n8n_scaler.stack.container import Container
-from n8n_scaler.stack.marks import Intent
+from n8n_scaler.runtime import marks
+from n8n_scaler.runtime.container import Container
+from n8n_scaler.runtime.docker import copies, files
+from n8n_scaler.runtime.docker.copies import Design
+from n8n_scaler.runtime.marks import Intent
 
 
 def succeed(site: Site, old: Container, design: Design, revert: bool = True) -> None:
@@ -62,7 +64,7 @@ def _start_successor(
     source = design.instance
     new = old
     try:
-        body = definition.replacement(source, old, tag_is_current(site, source.container))
+        body = copies.replacement(source, old, tag_is_current(site, source.container))
         new = launch.create(site, old.name, body)
         claim.container_id = new.id
         for sidecar in sidecars:
@@ -96,7 +98,7 @@ def succeed_sidecar(site: Site, old: Container, model: Container, worker: Contai
 
 def start_in_place_of(site: Site, old: Container, model: Container, worker: Container) -> None:
     """`old` is a sidecar that has given up its name, or is gone."""
-    body = definition.replacement_sidecar(model, old, worker, tag_is_current(site, model))
+    body = copies.replacement_sidecar(model, old, worker, tag_is_current(site, model))
     new = launch.create(site, old.name, body)
     files.carry_secrets(site.engine, old, new)
     site.engine.start(new.id)

@@ -4,13 +4,13 @@ import threading
 import time
 from collections.abc import Callable
 
-from n8n_scaler.errors import ScalerError
-from n8n_scaler.fleet.fence import LONGEST_HOLD
+from n8n_scaler.controller.crash_backoff import CrashBackoff
+from n8n_scaler.controller.fence import LONGEST_HOLD
+from n8n_scaler.domain.errors import ScalerError
+from n8n_scaler.domain.events import Event, EventKind, Level
 from n8n_scaler.fleet.launch import BootFailed
-from n8n_scaler.fleet.setbacks import Setbacks
 from n8n_scaler.fleet.site import Claim, Closing, Site
-from n8n_scaler.model import Event, EventKind, Level
-from n8n_scaler.stack.engine import ENGINE_ERRORS, explain
+from n8n_scaler.runtime.docker.engine import ENGINE_ERRORS, explain
 
 CLOSING_PATIENCE = 3.0
 # How long a container is left alone after a repair.
@@ -18,7 +18,7 @@ REPAIR_PAUSE = 5.0
 
 
 class Tasks:
-    def __init__(self, site: Site, setbacks: Setbacks) -> None:
+    def __init__(self, site: Site, setbacks: CrashBackoff) -> None:
         self._site, self._setbacks = site, setbacks
         self._threads: list[threading.Thread] = []
         # By container id: until when no task is to be started on it, and why.

@@ -4,15 +4,16 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
-from n8n_scaler import words
+from n8n_scaler.domain import formatting
+from n8n_scaler.domain.events import Event, EventKind, Level
+from n8n_scaler.domain.snapshot import Snapshot
 from n8n_scaler.fleet import leftovers, pruned
-from n8n_scaler.fleet.definition import Design
 from n8n_scaler.fleet.runners import RunnerCare
 from n8n_scaler.fleet.site import Claim, Repair, Site
 from n8n_scaler.fleet.tasks import REPAIR_PAUSE, Tasks
-from n8n_scaler.model import Event, EventKind, Level, Snapshot
-from n8n_scaler.probes.queue import QueueError
-from n8n_scaler.stack.topology import Stack
+from n8n_scaler.n8n.queue import QueueError
+from n8n_scaler.n8n.stack import Stack
+from n8n_scaler.runtime.docker.copies import Design
 
 PACE = 2.0
 
@@ -41,7 +42,9 @@ class Upkeep:
         except QueueError:
             return
         if freed:
-            message = f"Released {words.count(freed, 'job')} that an interrupted drain had held."
+            message = (
+                f"Released {formatting.count(freed, 'job')} that an interrupted drain had held."
+            )
             self._site.emit(Event(EventKind.REPAIRED, message, Level.WARNING))
 
     def _carry_out(self, repair: Repair, claim: Claim) -> None:

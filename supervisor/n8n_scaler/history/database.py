@@ -8,7 +8,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from n8n_scaler.errors import ScalerError
+from n8n_scaler.domain.errors import ScalerError
 from n8n_scaler.history.entry import Entry
 from n8n_scaler.history.sample import FIELDS, Sample
 

@@ -3,7 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from n8n_scaler.model import Decision, Event, Snapshot, WorkerState
+from n8n_scaler.domain.decision import Decision
+from n8n_scaler.domain.events import Event
+from n8n_scaler.domain.lifecycle import WorkerState
+from n8n_scaler.domain.snapshot import Snapshot
 
 LONGEST_MESSAGE = 2000
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from n8n_scaler.config.values import positive_duration
-from n8n_scaler.errors import UsageError
+from n8n_scaler.domain.errors import UsageError
 
 
 def start_of(since: str, now: float) -> float:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from n8n_scaler.config import paths
-from n8n_scaler.errors import ScalerError, UsageError
+from n8n_scaler.domain.errors import ScalerError, UsageError
 from n8n_scaler.history import database
 from n8n_scaler.history.entry import Entry
 from n8n_scaler.history.sample import Sample

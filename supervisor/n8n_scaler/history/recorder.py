@@ -7,12 +7,14 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
+from n8n_scaler.domain.decision import Decision
+from n8n_scaler.domain.events import Event
+from n8n_scaler.domain.formatting import span
+from n8n_scaler.domain.snapshot import Snapshot
 from n8n_scaler.history import database, writer
 from n8n_scaler.history.entry import Entry
 from n8n_scaler.history.sample import Sample
 from n8n_scaler.history.sampler import Sampler
-from n8n_scaler.model import Decision, Event, Snapshot
-from n8n_scaler.words import span
 
 # Beyond this many unwritten records, the oldest are dropped.
 MOST_PENDING = 2000

@@ -2,9 +2,12 @@
 
 from dataclasses import replace
 
+from n8n_scaler.domain.decision import Action, Decision
+from n8n_scaler.domain.lifecycle import WorkerState
+from n8n_scaler.domain.readings import FinishedJob, QueueReading
+from n8n_scaler.domain.snapshot import Snapshot
 from n8n_scaler.history import histogram
 from n8n_scaler.history.sample import MINUTE, Sample
-from n8n_scaler.model import Action, Decision, FinishedJob, QueueReading, Snapshot, WorkerState
 
 # After a longer silence nothing is known about the time between two ticks.
 LONGEST_TICK = 15.0
@@ -88,12 +91,12 @@ def _count_jobs(sample: Sample, wait: float, run: float, number: int) -> None:
 
 
 def _note_highest(sample: Sample, snapshot: Snapshot, decision: Decision) -> None:
-    workers, blueprint = snapshot.workers, snapshot.blueprint
+    workers, cost = snapshot.workers, snapshot.cost
     sample.peak_workers = max(sample.peak_workers, sum(worker.live for worker in workers))
     sample.max_workers = max(sample.max_workers, decision.bounds.max)
     sample.compose_workers = max(sample.compose_workers, sum(not w.extra for w in workers))
-    sample.concurrency = max(sample.concurrency, blueprint.concurrency)
-    sample.worker_budget_bytes = max(sample.worker_budget_bytes, blueprint.memory_bytes)
+    sample.concurrency = max(sample.concurrency, cost.concurrency)
+    sample.worker_budget_bytes = max(sample.worker_budget_bytes, cost.memory_bytes)
     if queue := snapshot.queue:
         sample.peak_demand = max(sample.peak_demand, queue.demand)
         sample.peak_waiting = max(sample.peak_waiting, queue.waiting)

@@ -1,6 +1,8 @@
 """The pace of the loop and of boots."""
 
-from n8n_scaler.model import HostReading, Snapshot, WorkerState
+from n8n_scaler.domain.lifecycle import WorkerState
+from n8n_scaler.domain.readings import HostReading
+from n8n_scaler.domain.snapshot import Snapshot
 
 BUSY_TICK, IDLE_TICK = 0.25, 0.75
 # The next boot may overlap one that has run for this share of the usual boot time.
@@ -9,7 +11,7 @@ HEAD_START = 0.7
 
 def free_turns(snapshot: Snapshot, host: HostReading) -> int:
     """A boot keeps about two cores busy. Started together, none is ready until all are."""
-    head_start = HEAD_START * snapshot.blueprint.boot_seconds
+    head_start = HEAD_START * snapshot.cost.boot_seconds
     booting = sum(
         worker.state is WorkerState.STARTING and worker.age_seconds < head_start
         for worker in snapshot.workers

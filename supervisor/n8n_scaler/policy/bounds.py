@@ -1,8 +1,12 @@
 """How many workers there may be, and how many more the host can hold."""
 
 from n8n_scaler.config.schema import Settings
-from n8n_scaler.model import Bounds, HostReading, Snapshot, StopCause, Worker, WorkerState
-from n8n_scaler.words import GIB, MIB
+from n8n_scaler.domain.decision import Bounds
+from n8n_scaler.domain.formatting import GIB, MIB
+from n8n_scaler.domain.lifecycle import StopCause, WorkerState
+from n8n_scaler.domain.readings import HostReading
+from n8n_scaler.domain.snapshot import Snapshot
+from n8n_scaler.domain.worker import Worker
 
 # A worker idles near 300 MiB and can pass this under load.
 DEFAULT_WORKER_MEMORY = GIB
@@ -34,12 +38,12 @@ def bounds(snapshot: Snapshot, settings: Settings) -> Bounds:
         highest = max(_automatic_max(snapshot, settings), len(own), lowest or 0)
     if lowest is None:
         lowest = min(highest, sum(w.stop_cause is not StopCause.ON_PURPOSE for w in own))
-    steering = snapshot.steering
-    if steering.max is not None:
-        highest = steering.max
+    overrides = snapshot.overrides
+    if overrides.max is not None:
+        highest = overrides.max
         lowest = min(lowest, highest)
-    if steering.min is not None:
-        lowest = steering.min
+    if overrides.min is not None:
+        lowest = overrides.min
         highest = max(lowest, highest)
     return Bounds(lowest, highest)
 
@@ -49,12 +53,12 @@ def _automatic_max(snapshot: Snapshot, settings: Settings) -> int:
     if host is None or serialises(snapshot.workers, settings):
         return 1
     usable = host.memory_total_bytes - settings.limits.memory_reserve
-    return max(1, min(default_max(host.cores), usable // max(1, snapshot.blueprint.memory_bytes)))
+    return max(1, min(default_max(host.cores), usable // max(1, snapshot.cost.memory_bytes)))
 
 
 def spare_memory(snapshot: Snapshot, host: HostReading, settings: Settings) -> int:
     """What is left once the reserve is kept and every live worker has grown to its budget."""
-    budget = snapshot.blueprint.memory_bytes
+    budget = snapshot.cost.memory_bytes
     promised = 0
     for worker in snapshot.workers:
         if worker.live and worker.memory_bytes is not None:
@@ -69,5 +73,5 @@ def database_room(snapshot: Snapshot) -> int | None:
     if snapshot.database_free_connections is None:
         return None
     starting = sum(worker.state is WorkerState.STARTING for worker in snapshot.workers)
-    each = snapshot.blueprint.database_connections
+    each = snapshot.cost.database_connections
     return max(0, snapshot.database_free_connections // each - starting)

@@ -8,7 +8,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from n8n_scaler.model import Snapshot, WorkerState
+from n8n_scaler.domain.lifecycle import WorkerState
+from n8n_scaler.domain.snapshot import Snapshot
 
 # Seconds over which a worker's CPU is smoothed, and until a new worker's means anything.
 SMOOTHING, SETTLING = 2.0, 4.0
@@ -39,7 +40,7 @@ class Computing:
         return Computing(efforts)
 
     @property
-    def flat_out(self) -> bool:
+    def saturated(self) -> bool:
         """Whether every worker is, but for those too new to tell."""
         busy = [effort.percent > CONTENDED for effort in self.efforts.values()]
         calm = (

@@ -1,28 +1,32 @@
 """The rule, in order of precedence."""
 
-from n8n_scaler import words
 from n8n_scaler.config.schema import Settings
-from n8n_scaler.model import Action, Decision, Obstacle, Reason, Snapshot, StopCause
+from n8n_scaler.domain import formatting
+from n8n_scaler.domain.decision import Action, Blocker, Decision, Reason
+from n8n_scaler.domain.lifecycle import StopCause
+from n8n_scaler.domain.snapshot import Snapshot
 from n8n_scaler.policy import heal
 from n8n_scaler.policy.bounds import bounds
-from n8n_scaler.policy.grow import grow
-from n8n_scaler.policy.memory import Memory
-from n8n_scaler.policy.shrink import shrink
-from n8n_scaler.policy.situation import Situation
+from n8n_scaler.policy.context import DecisionContext
+from n8n_scaler.policy.scale_in import shrink
+from n8n_scaler.policy.scale_out import grow
+from n8n_scaler.policy.state import PolicyState
 
 _RULES = (heal.revive, heal.unstick, grow, heal.retire_stale, shrink, heal.recycle)
-_UNREADABLE = Obstacle(Reason.QUEUE_UNREADABLE, "the queue cannot be read.")
+_UNREADABLE = Blocker(Reason.QUEUE_UNREADABLE, "the queue cannot be read.")
 
 
-def decide(snapshot: Snapshot, settings: Settings, memory: Memory) -> tuple[Decision, Memory]:
+def decide(
+    snapshot: Snapshot, settings: Settings, memory: PolicyState
+) -> tuple[Decision, PolicyState]:
     memory = memory.after(snapshot, settings)
     limits = bounds(snapshot, settings)
     if snapshot.blind or snapshot.queue is None:
         blind = snapshot.blind or _UNREADABLE
         return Decision(Action.HOLD, blind.reason, f"Holding: {blind.message}", limits), memory
 
-    now = Situation(snapshot, snapshot.queue, settings, memory, limits)
-    if snapshot.steering.paused:
+    now = DecisionContext(snapshot, snapshot.queue, settings, memory, limits)
+    if snapshot.overrides.paused:
         why = f"scaling is paused and {now.load}. `n8n-scaler resume` lets it go on."
         return now.hold(Reason.PAUSED, why), memory
     if snapshot.queue.paused:
@@ -41,7 +45,7 @@ def decide(snapshot: Snapshot, settings: Settings, memory: Memory) -> tuple[Deci
     return hold or _at_rest(now), memory
 
 
-def _at_rest(now: Situation) -> Decision:
+def _at_rest(now: DecisionContext) -> Decision:
     snapshot = now.snapshot
     ailing = not now.live or any(w.stop_cause is StopCause.RESTARTING for w in snapshot.workers)
     lasting = (Reason.STACK_STOPPED, Reason.VERSION_MISMATCH)
@@ -51,6 +55,6 @@ def _at_rest(now: Situation) -> Decision:
         return now.held_by(snapshot.no_drains)
     if booting := now.booting:
         return now.hold(
-            Reason.BOOTING, f"{now.load}, with {words.count(booting, 'worker')} booting."
+            Reason.BOOTING, f"{now.load}, with {formatting.count(booting, 'worker')} booting."
         )
     return now.hold(Reason.STEADY, f"{now.load}.")

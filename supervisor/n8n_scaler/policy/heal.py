@@ -1,9 +1,11 @@
 """When to replace a worker: crashed, stuck, out of date or due for recycling."""
 
-from n8n_scaler import words
-from n8n_scaler.model import Action, Decision, Reason, StopCause, Worker, WorkerState
-from n8n_scaler.policy.memory import STARVED_WAIT
-from n8n_scaler.policy.situation import Situation
+from n8n_scaler.domain import formatting
+from n8n_scaler.domain.decision import Action, Decision, Reason
+from n8n_scaler.domain.lifecycle import StopCause, WorkerState
+from n8n_scaler.domain.worker import Worker
+from n8n_scaler.policy.context import DecisionContext
+from n8n_scaler.policy.state import STARVED_WAIT
 
 # Each replacement within an hour doubles the pause before the next.
 FIRST_PAUSE = 30.0
@@ -13,7 +15,7 @@ SETTLED_AGE = 30.0
 OVERSIZED_FOR = 10.0
 
 
-def revive(now: Situation) -> Decision | None:
+def revive(now: DecisionContext) -> Decision | None:
     causes = {StopCause.CRASHED: "crashed", StopCause.OUT_OF_MEMORY: "ran out of memory"}
     for worker in now.snapshot.workers:
         if worker.stop_cause in causes and not worker.extra and not worker.occupied:
@@ -21,18 +23,18 @@ def revive(now: Situation) -> Decision | None:
     return None
 
 
-def unstick(now: Situation) -> Decision | None:
+def unstick(now: DecisionContext) -> Decision | None:
     def starved(worker: Worker) -> float:
         health = now.memory.health.get(worker.id)
         return health.starved_seconds if health else 0.0
 
     for worker in _free(now):
         if starved(worker) >= now.settings.workers.stuck_after and not _pause_left(now):
-            why = f"it has free slots but took no job in {words.span(starved(worker))} of backlog"
+            why = f"it has free slots but took no job in {formatting.span(starved(worker))} of backlog"
             return _replace(now, worker, Reason.WORKERS_STUCK, why)
     if now.queue.waiting and now.live and all(starved(w) >= STARVED_WAIT for w in now.live):
         patience = now.settings.workers.stuck_after - max(map(starved, now.live))
-        left = words.span(round(max(patience, _pause_left(now), 1)))
+        left = formatting.span(round(max(patience, _pause_left(now), 1)))
         return now.hold(
             Reason.WORKERS_STUCK,
             f"{now.load} while slots are free, and nothing moves. "
@@ -41,7 +43,7 @@ def unstick(now: Situation) -> Decision | None:
     return None
 
 
-def retire_stale(now: Situation) -> Decision | None:
+def retire_stale(now: DecisionContext) -> Decision | None:
     stale = next((worker for worker in _free(now) if worker.stale), None)
     if stale is None or now.snapshot.no_drains or now.memory.known_since is None:
         return None
@@ -54,18 +56,18 @@ def retire_stale(now: Situation) -> Decision | None:
     return now.act(Action.SCALE_IN, Reason.STALE_WORKER, message, target=stale)
 
 
-def recycle(now: Situation) -> Decision | None:
+def recycle(now: DecisionContext) -> Decision | None:
     snapshot, oldest = now.snapshot, now.settings.recycle.age
     if snapshot.no_starts or snapshot.no_drains or any(w.returning for w in snapshot.workers):
         return None
     for worker in _free(now):
         since = now.memory.health[worker.id].oversized_since
         lasting = since is not None and snapshot.now - since >= OVERSIZED_FOR
-        missed = snapshot.steering.recycle_age_seconds
+        missed = snapshot.overrides.recycle_age_seconds
         if lasting and worker.age_seconds >= SETTLED_AGE and not _pause_left(now):
-            why = f"it has grown to {words.size(worker.memory_bytes or 0)}, near its memory limit"
+            why = f"it has grown to {formatting.size(worker.memory_bytes or 0)}, near its memory limit"
         elif oldest is not None and worker.age_seconds > oldest:
-            why = f"it is older than {words.span(oldest)}"
+            why = f"it is older than {formatting.span(oldest)}"
         elif missed is not None and worker.age_seconds > missed:
             why = "the recycle schedule is due"
         else:
@@ -74,7 +76,7 @@ def recycle(now: Situation) -> Decision | None:
     return None
 
 
-def counts_against_rate(now: Situation, decision: Decision) -> bool:
+def counts_against_rate(now: DecisionContext, decision: Decision) -> bool:
     """Whether this is a replacement that might not cure what it is for."""
     health = now.memory.health.get(decision.target or "")
     if decision.action is not Action.REPLACE or health is None:
@@ -82,18 +84,18 @@ def counts_against_rate(now: Situation, decision: Decision) -> bool:
     return decision.reason is Reason.WORKERS_STUCK or health.oversized_since is not None
 
 
-def _free(now: Situation) -> list[Worker]:
+def _free(now: DecisionContext) -> list[Worker]:
     return [w for w in now.live if w.state is WorkerState.READY and not w.occupied and not w.cover]
 
 
-def _pause_left(now: Situation) -> float:
+def _pause_left(now: DecisionContext) -> float:
     recent = [at for at in now.memory.healed_at if now.snapshot.now - at < HOUR]
     if not recent:
         return 0.0
     return max(0.0, recent[-1] + FIRST_PAUSE * 2.0 ** (len(recent) - 1) - now.snapshot.now)
 
 
-def _replace(now: Situation, worker: Worker, reason: Reason, why: str) -> Decision:
+def _replace(now: DecisionContext, worker: Worker, reason: Reason, why: str) -> Decision:
     if now.snapshot.no_starts:
         return now.held_by(now.snapshot.no_starts)
     return now.act(Action.REPLACE, reason, f"Replacing {worker.name}: {why}.", target=worker)

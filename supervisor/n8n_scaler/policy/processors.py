@@ -3,9 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from n8n_scaler import words
 from n8n_scaler.config.schema import Settings
-from n8n_scaler.model import Action, Bounds, Decision, Reason, Snapshot, WorkerState
+from n8n_scaler.domain import formatting
+from n8n_scaler.domain.decision import Action, Bounds, Decision, Reason
+from n8n_scaler.domain.lifecycle import WorkerState
+from n8n_scaler.domain.snapshot import Snapshot
 from n8n_scaler.policy.bounds import BOOT_MEMORY, database_room, spare_memory
 
 # Seconds over which their CPU is averaged.
@@ -17,7 +19,7 @@ WARM_UP = 15.0
 
 
 @dataclass(frozen=True, slots=True)
-class ProcessorMemory:
+class ProcessorState:
     at: float | None = None
     # Of all processors together; 100 is one core.
     cpu_percent: float = 0.0
@@ -25,15 +27,15 @@ class ProcessorMemory:
 
 
 def decide_processors(
-    snapshot: Snapshot, settings: Settings, memory: ProcessorMemory, cpu_pegged: bool
-) -> tuple[Decision | None, ProcessorMemory]:
+    snapshot: Snapshot, settings: Settings, memory: ProcessorState, cpu_pegged: bool
+) -> tuple[Decision | None, ProcessorState]:
     """An action, or None to leave the pool as it is."""
     wish, now, host = settings.webhooks, snapshot.now, snapshot.host
     live = [p for p in snapshot.processors if p.live and not p.cover]
     own = sum(not processor.extra for processor in live)
     readings = [p.cpu_percent for p in live if p.age_seconds >= WARM_UP]
     if not own or snapshot.blind or host is None or not readings or None in readings:
-        return None, ProcessorMemory(needed_at=now)
+        return None, ProcessorState(needed_at=now)
     lowest = max(own, wish.min or 0)
     bounds = Bounds(lowest, max(lowest, wish.max or 0))
     # Those still warming up are taken to carry their share.
@@ -41,8 +43,8 @@ def decide_processors(
     weight = 0.0 if memory.at is None else 1 - math.exp((memory.at - now) / SMOOTHING)
     cpu = memory.cpu_percent + weight * (total - memory.cpu_percent)
     needed = memory.at is None or cpu > SHRINK_BELOW * wish.cpu_percent * (len(live) - 1)
-    memory = ProcessorMemory(now, cpu, now if needed else memory.needed_at)
-    if snapshot.steering.paused or any(p.occupied and p.live for p in snapshot.processors):
+    memory = ProcessorState(now, cpu, now if needed else memory.needed_at)
+    if snapshot.overrides.paused or any(p.occupied and p.live for p in snapshot.processors):
         return None, memory
 
     load = f"they average {cpu / len(live):.0f}% of a core (target {wish.cpu_percent:.0f}%)"
@@ -63,7 +65,7 @@ def decide_processors(
     if victim and not snapshot.no_drains and (idle or victim.stale or len(live) > bounds.max):
         reason, why = (
             Reason.SURPLUS,
-            f"{load}, and {words.count(len(live) - 1, 'processor')} will do",
+            f"{load}, and {formatting.count(len(live) - 1, 'processor')} will do",
         )
         if victim.stale:
             reason, why = Reason.STALE_WORKER, "the stack has changed since it was copied"

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from n8n_scaler.model import Snapshot
+from n8n_scaler.domain.snapshot import Snapshot
 
 CPU_WINDOW = 15.0
 # Slots are nearly full from this share on.
@@ -29,7 +29,7 @@ class Sample:
     left: int
     demand: int
     # A drain held the queue while demand flickered, so what piled up is no sign of more load.
-    dammed: bool
+    fenced: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +50,10 @@ class Trend:
         seconds = min(now - self.samples[-1].at, CPU_WINDOW) if self.samples else 0.1
         kept = (sample for sample in self.samples if sample.at > now - CPU_WINDOW)
         last = (queue.arrivals, queue.demand) if queue else None
-        demand, dammed = (queue.demand, queue.held and self.flickers) if queue else (0, False)
-        return Trend((*kept, Sample(now, seconds, cpu, boots, arrived, left, demand, dammed)), last)
+        demand, fenced = (
+            (queue.demand, queue.held and self.has_subsecond_jobs) if queue else (0, False)
+        )
+        return Trend((*kept, Sample(now, seconds, cpu, boots, arrived, left, demand, fenced)), last)
 
     def cpu_percent(self, seconds: float = CPU_WINDOW) -> float | None:
         return _mean((sample.cpu_percent, sample.seconds) for sample in self._within(seconds))
@@ -91,16 +93,16 @@ class Trend:
         return wanted
 
     @property
-    def flickers(self) -> bool:
+    def has_subsecond_jobs(self) -> bool:
         """Where all demand turns over within a second, a peak is gone long before any boot."""
         window = RATE_WINDOWS[0]
-        dammed = any(sample.dammed for sample in self._within(window))
-        return dammed or self.turns_over(1.0, 1.0) or self.turns_over(1.0, window)
+        fenced = any(sample.fenced for sample in self._within(window))
+        return fenced or self.turns_over(1.0, 1.0) or self.turns_over(1.0, window)
 
     def _without_flicker(self, demand: int) -> int:
-        if not self.flickers:
+        if not self.has_subsecond_jobs:
             return demand
-        recent = sorted(s.demand for s in self._within(RATE_WINDOWS[0]) if not s.dammed) or [demand]
+        recent = sorted(s.demand for s in self._within(RATE_WINDOWS[0]) if not s.fenced) or [demand]
         return max(1, min(demand, recent[len(recent) // 2]))
 
     def _stream_rate(self, window: float) -> float:

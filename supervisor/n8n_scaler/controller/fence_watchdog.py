@@ -1,0 +1,71 @@
+"""A process that outlives the daemon just long enough to release its hold on the queue.
+
+The hold's flag expires by itself, but the jobs that it held would stay in `paused`.
+"""
+
+import dataclasses
+import pickle
+import select
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from n8n_scaler.domain.errors import ScalerError
+from n8n_scaler.n8n.queue import Queue, QueueError
+
+# A signal sent as the daemon died may still be on its way.
+SIGNAL_IN_FLIGHT = 2.5
+RETRY_FOR = 600
+
+
+@contextmanager
+def guarded(queue: Queue, token: str, longest: float) -> Iterator[None]:
+    """Releases the hold on leaving, or has it released if this process dies or hangs."""
+    guardian = subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        bufsize=0,
+        start_new_session=True,
+    )
+    assert guardian.stdin and guardian.stdout
+    try:
+        # Through the pipe, because the endpoint holds Redis's password.
+        endpoint = dataclasses.replace(queue.endpoint, container=None)
+        with suppress(BrokenPipeError):
+            guardian.stdin.write(pickle.dumps((endpoint, token, longest)))
+        if not guardian.stdout.read(1):
+            raise ScalerError("the process that guards a hold on the queue could not be started")
+        try:
+            yield
+        finally:
+            with suppress(QueueError):
+                queue.release(token)
+                guardian.kill()
+    finally:
+        guardian.stdin.close()
+        guardian.stdout.close()
+        threading.Thread(target=guardian.wait, daemon=True).start()
+
+
+def _guard() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    endpoint, token, longest = pickle.load(sys.stdin.buffer)
+    queue = Queue(endpoint)
+    print(flush=True)
+    if select.select([sys.stdin], [], [], longest)[0]:
+        time.sleep(SIGNAL_IN_FLIGHT)
+    for _ in range(RETRY_FOR):
+        with suppress(QueueError):
+            queue.release(token)
+            return
+        time.sleep(1)
+
+
+if __name__ == "__main__":
+    _guard()

@@ -1,0 +1,222 @@
+"""The daemon as a process: start-up, signals, reload, and who listens to it."""
+
+import gc
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from n8n_scaler.config import paths
+from n8n_scaler.config.schema import Settings
+from n8n_scaler.control.server import ControlSocket, name_for
+from n8n_scaler.controller.loop import Daemon, Mode
+from n8n_scaler.controller.observer import Observer
+from n8n_scaler.controller.watcher import Watcher
+from n8n_scaler.domain.decision import Blocker, Reason
+from n8n_scaler.domain.errors import ScalerError
+from n8n_scaler.domain.events import Event, EventKind, Level
+from n8n_scaler.domain.snapshot import Snapshot
+from n8n_scaler.domain.worker import WorkerCost
+from n8n_scaler.history.recorder import Recorder
+from n8n_scaler.n8n.discovery import find_project
+from n8n_scaler.policy.decide import decide
+from n8n_scaler.policy.state import PolicyState
+from n8n_scaler.runtime.docker.copies import differences
+from n8n_scaler.runtime.docker.engine import ENGINE_ERRORS, EngineUnreachable, connect, explain
+from n8n_scaler.runtime.host import SHORTEST_SAMPLE, HostProbe
+from n8n_scaler.systemd.notifier import Notifier
+from n8n_scaler.telemetry.alerts import Alerts
+from n8n_scaler.telemetry.listener import Listener
+from n8n_scaler.telemetry.log import Log
+
+RETRY_AFTER = 2.0
+
+
+def _assemble(settings: Settings, mode: Mode, patient: bool) -> tuple[Daemon, ControlSocket | None]:
+    host = HostProbe()
+    reader = find_project(connect(), settings)
+    watcher = Watcher(reader, reader.read())
+    observer = Observer(watcher, settings, host)
+    observer.connect(strict=not patient)
+    name = name_for(reader.engine, reader.project)
+    control = None if mode is Mode.DRY_RUN else ControlSocket(name)
+    try:
+        watcher.start()
+    except ENGINE_ERRORS:
+        if control:
+            control.close()
+        raise
+    time.sleep(SHORTEST_SAMPLE)
+    daemon = Daemon(observer, name, mode)
+    if control:
+        daemon.fleet.upkeep.release_queue()
+    return daemon, control
+
+
+@contextmanager
+def assisting(settings: Settings) -> Iterator[Daemon]:
+    """Stands in for the daemon, on a thread, for as long as one command needs it."""
+    daemon, control = _assemble(settings, Mode.ASSIST, patient=False)
+    assert control
+    done = threading.Event()
+
+    def loop() -> None:
+        while not done.is_set():
+            daemon.rest()
+            daemon.tick()
+
+    daemon.tick()
+    control.serve(daemon.handle)
+    threading.Thread(target=loop, daemon=True).start()
+    try:
+        yield daemon
+    finally:
+        daemon.fleet.tasks.close()
+        done.set()
+        control.close()
+
+
+class Service:
+    def __init__(self, load_settings: Callable[[], Settings], dry_run: bool, wait: bool) -> None:
+        self._load_settings, self._wait = load_settings, wait
+        self._mode = Mode.DRY_RUN if dry_run else Mode.SCALE
+        self._settings = load_settings()
+        self._log, self._notifier = Log(self._settings.log.format), Notifier()
+        self._daemon: Daemon | None = None
+        self._alerts: Alerts | None = None
+        self._metrics: Listener | None = None
+        self._recorder: Listener | None = None
+        self._stopping = self._reloading = False
+
+    def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, self._on_signal)
+        # From here on, collect often and look only at what is new.
+        gc.freeze()
+        gc.set_threshold(700)
+        self._notifier.ready()
+        if not (assembled := self._start()):
+            return
+        daemon, control = assembled
+        self._daemon = daemon
+        self._listen(daemon, self._settings, None)
+        try:
+            daemon.tick()
+            if control:
+                control.serve(daemon.handle)
+            threading.Thread(target=self._advise, args=(daemon,), daemon=True).start()
+            while not self._stopping:
+                daemon.rest()
+                if self._reloading:
+                    self._reload()
+                daemon.tick()
+            daemon.emit(Event(EventKind.NOTICE, "Stopping. The workers keep running."))
+        finally:
+            daemon.close()
+
+    def _on_signal(self, number: int, _frame: object) -> None:
+        if number == signal.SIGHUP:
+            self._reloading = True
+        else:
+            self._stopping = True
+        if self._daemon:
+            self._daemon.wake()
+
+    def _say(self, message: str, level: Level = Level.INFO) -> None:
+        self._log.event(Event(EventKind.NOTICE, message, level))
+
+    def _start(self) -> tuple[Daemon, ControlSocket | None] | None:
+        said = ""
+        while not self._stopping:
+            try:
+                return _assemble(self._settings, self._mode, self._wait)
+            except (ScalerError, *ENGINE_ERRORS) as error:
+                if not self._wait:
+                    raise (
+                        error
+                        if isinstance(error, ScalerError)
+                        else EngineUnreachable(explain(error))
+                    ) from None
+                message = f"Waiting: {explain(error)}"
+                self._alert_while_waiting(error)
+            if message != said:
+                said = message
+                self._say(message, Level.WARNING)
+            self._notifier.waiting(message)
+            time.sleep(RETRY_AFTER)
+            if self._reloading:
+                self._reload()
+        return None
+
+    def _alert_while_waiting(self, error: BaseException) -> None:
+        """Docker may never come up after a reboot, and nobody is watching."""
+        settings = self._settings
+        lost = isinstance(error, EngineUnreachable) or not isinstance(error, ScalerError)
+        blind = Blocker(Reason.DOCKER_UNREACHABLE if lost else Reason.STACK_STOPPED, explain(error))
+        snapshot = Snapshot(time.monotonic(), None, None, (), WorkerCost(1, 0), blind=blind)
+        alerts = self._alerts_for(settings.project or "n8n", settings)
+        alerts.tick(snapshot, decide(snapshot, settings, PolicyState())[0])
+
+    def _alerts_for(self, project: str, settings: Settings) -> Alerts:
+        warn = partial(self._say, level=Level.WARNING)
+        self._alerts = self._alerts or Alerts(settings.alerts, project, warn)
+        self._alerts.configure(settings.alerts)
+        return self._alerts
+
+    def _listen(self, daemon: Daemon, settings: Settings, before: Settings | None) -> None:
+        self._log = Log(settings.log.format)
+        if self._mode is Mode.SCALE:
+            folder = paths.state_root() / daemon.project
+            self._recorder = self._recorder or Recorder(folder, daemon.warn)
+            self._alerts_for(daemon.project, settings)
+            if before is None or settings.metrics != before.metrics:
+                self._serve_metrics(daemon, settings)
+        listeners = (self._log, self._notifier, self._recorder, self._alerts, self._metrics)
+        daemon.listeners = [listener for listener in listeners if listener]
+
+    def _serve_metrics(self, daemon: Daemon, settings: Settings) -> None:
+        if self._metrics:
+            self._metrics.close()
+        self._metrics = None
+        if settings.metrics.port:
+            from n8n_scaler.telemetry.metrics import Metrics
+
+            try:
+                self._metrics = Metrics(settings.metrics, daemon.project)
+            except ScalerError as error:
+                self._say(f"{error} Scaling goes on without metrics.", Level.ERROR)
+
+    def _reload(self) -> None:
+        self._reloading = False
+        self._notifier.reloading()
+        try:
+            settings = self._load_settings()
+            if self._daemon and settings.project not in (None, self._daemon.project):
+                raise ScalerError("The project cannot change without a restart.")
+        except ScalerError as error:
+            self._say(f"The reload failed, so the old settings stay. {error}", Level.ERROR)
+        else:
+            if self._daemon:
+                self._daemon.configure(settings)
+                self._listen(self._daemon, settings, self._settings)
+            self._settings = settings
+            self._say("Reloaded the settings.")
+        self._notifier.ready()
+
+    def _advise(self, daemon: Daemon) -> None:
+        """Logs what `doctor` would call an error, and in a dry run how a copy would differ."""
+        from n8n_scaler.doctor.checks import examine
+        from n8n_scaler.doctor.finding import Severity
+
+        stack = daemon.observer.watcher.view.stack
+        if self._mode is Mode.DRY_RUN:
+            listed = "".join(f"\n  - {line}" for line in differences(stack.template))
+            message = f"An extra would be a copy of {stack.template.container.name}, except that:"
+            daemon.emit(Event(EventKind.NOTICE, message + listed))
+        with suppress(ScalerError, *ENGINE_ERRORS):
+            for finding in examine(daemon.observer.engine, stack, self._settings):
+                if finding.severity is Severity.ERROR:
+                    message = f"{finding.message} `n8n-scaler doctor` shows the fix."
+                    daemon.emit(Event(EventKind.NOTICE, message, Level.ERROR))

@@ -1,0 +1,1 @@
+"""Values that every other package shares. They depend on nothing."""

@@ -1,0 +1,1 @@
+"""Settings written out from what is discovered."""

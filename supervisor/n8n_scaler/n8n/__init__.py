@@ -1,0 +1,1 @@
+"""What n8n and Bull mean: settings, the queue, executions and readiness."""

@@ -1,0 +1,142 @@
+"""What the policy carries from one tick to the next."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from n8n_scaler.config.schema import MOST_WORKERS, Settings
+from n8n_scaler.domain.lifecycle import WorkerState
+from n8n_scaler.domain.readings import QueueReading
+from n8n_scaler.domain.snapshot import Snapshot
+from n8n_scaler.domain.worker import Worker
+from n8n_scaler.policy.computing import Computing
+from n8n_scaler.policy.cpu import Cpu
+from n8n_scaler.policy.trend import Trend
+
+# Unless configured, the scale-in delay grows to at most this many times scale_in.after.
+MOST_PATIENCE = 4
+# A healthy worker with a free slot takes a job in milliseconds.
+STARVED_WAIT = 3.0
+NEAR_MEMORY_LIMIT = 0.85
+
+
+@dataclass(frozen=True, slots=True)
+class Need:
+    """When demand last needed a certain number of workers, and how long to keep them after."""
+
+    at: float
+    patience: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    # Seconds for which jobs waited while it had a free slot and took none.
+    starved_seconds: float = 0.0
+    progress: int = 0
+    oversized_since: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyState:
+    trend: Trend = field(default_factory=Trend)
+    cpu: Cpu = field(default_factory=Cpu)
+    # Since when every reading has been known.
+    known_since: float | None = None
+    waiting_since: float | None = None
+    # Since when jobs have waited, and none has run, while the only worker left drains.
+    abandoned_since: float | None = None
+    # Slots that this host should have, and needs[n] for n + 1 workers.
+    slots_wanted: int = 0
+    needs: tuple[Need, ...] = ()
+    health: Mapping[str, Health] = field(default_factory=dict)
+    computing: Computing = field(default_factory=Computing)
+    # When we replaced a worker for being stuck or too large.
+    healed_at: tuple[float, ...] = ()
+
+    def after(self, snapshot: Snapshot, settings: Settings) -> "PolicyState":
+        trend = self.trend.after(snapshot)
+        limit = settings.limits.cpu_percent
+        cpu = self.cpu.after(trend, limit)
+        queue, now = snapshot.queue, snapshot.now
+        if queue is None or queue.paused or snapshot.blind:
+            return PolicyState(trend, cpu, needs=self.needs, healed_at=self.healed_at)
+        cost = snapshot.cost
+        slots = trend.slots_wanted(queue.demand, cost.boot_seconds)
+        remote = snapshot.remote_workers * cost.concurrency + snapshot.remote_slots_more
+        computing = self.computing.after(snapshot, trend.samples[-1].seconds)
+        by_cpu = computing.workers_kept if trend.has_subsecond_jobs else computing.workers_wanted
+        threads = by_cpu(snapshot, limit)
+        slots = max(0, slots - max(0, remote), threads * cost.concurrency)
+        host_known = snapshot.host is not None and snapshot.host.cpu_percent is not None
+        states = {worker.state for worker in snapshot.workers} - {WorkerState.STOPPED}
+        abandoned = states == {WorkerState.DRAINING} and queue.waiting > 0 and not queue.active
+        return PolicyState(
+            abandoned_since=_since(self.abandoned_since, abandoned, now),
+            trend=trend,
+            cpu=cpu,
+            known_since=_since(self.known_since, host_known, now),
+            waiting_since=_since(self.waiting_since, queue.waiting > 0, now),
+            slots_wanted=slots,
+            needs=self._needs(math.ceil(slots / cost.concurrency), now, settings),
+            health={
+                worker.id: self._health(worker, snapshot, queue, trend, settings)
+                for worker in snapshot.workers
+                if worker.state is WorkerState.READY
+            },
+            computing=computing,
+            healed_at=self.healed_at,
+        )
+
+    def _needs(self, workers: int, now: float, settings: Settings) -> tuple[Need, ...]:
+        """Load that comes back after a gap will likely do so again: outwait such a gap."""
+        after, longest = settings.scale_in.after, settings.scale_in.max_after
+        longest = MOST_PATIENCE * after if longest is None else longest
+        workers = min(workers, MOST_WORKERS)
+        renewed = []
+        for need in self.needs[:workers]:
+            gap = now - need.at
+            patience = 0.0 if gap > longest else max(need.patience, min(longest, 1.25 * gap))
+            renewed.append(Need(now, patience))
+        return (*renewed, *[Need(now)] * (workers - len(renewed)), *self.needs[workers:])
+
+    def _health(
+        self,
+        worker: Worker,
+        snapshot: Snapshot,
+        queue: QueueReading,
+        trend: Trend,
+        settings: Settings,
+    ) -> Health:
+        before = self.health.get(worker.id, Health())
+        if worker.active_jobs is None:
+            # Not knowing whose jobs are whose, suspect it only when nothing moves at all.
+            progress = queue.arrivals - queue.waiting
+            slots = sum(w.concurrency for w in snapshot.workers if w.state is WorkerState.READY)
+            full = queue.active >= slots
+        else:
+            progress, full = worker.active_jobs, worker.active_jobs >= worker.concurrency
+        starved = 0.0 if full or progress > before.progress else before.starved_seconds
+        if queue.waiting and queue.oldest_wait_seconds >= STARVED_WAIT and not full:
+            starved += trend.samples[-1].seconds
+        largest = settings.recycle.memory
+        oversized = (worker.memory_limit_used or 0) >= NEAR_MEMORY_LIMIT or (
+            largest is not None and (worker.memory_bytes or 0) > largest
+        )
+        return Health(starved, progress, _since(before.oversized_since, oversized, snapshot.now))
+
+    def keep_until(self, workers: int, settings: Settings) -> float:
+        """When demand will have fitted in fewer than this many workers for long enough."""
+        if self.known_since is None:
+            return math.inf
+        after = settings.scale_in.after
+        ends = (need.at + max(after, need.patience) for need in self.needs[max(0, workers - 1) :])
+        return max(self.known_since + after, max(ends, default=-math.inf))
+
+    def having_healed(self, now: float) -> "PolicyState":
+        return replace(self, healed_at=(*self.healed_at[-9:], now))
+
+
+def _since(before: float | None, holds: bool, now: float) -> float | None:
+    if not holds:
+        return None
+    return now if before is None else before

@@ -1,1 +1,0 @@
-"""Live readings of the queue, the host and the database."""

@@ -1,0 +1,1 @@
+"""What a period of history calls for."""

@@ -1,0 +1,1 @@
+"""The interface to containers. `docker` implements it."""

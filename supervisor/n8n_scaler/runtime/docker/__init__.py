@@ -1,0 +1,1 @@
+"""The runtime for Docker Compose: the only code that knows Docker."""

@@ -1,1 +1,0 @@
-"""Installing the daemon as a systemd service."""

@@ -1,0 +1,1 @@
+"""Plays a load through the policy on a model of a stack."""

@@ -1,1 +1,0 @@
-"""What the user's stack is, read from its containers."""
