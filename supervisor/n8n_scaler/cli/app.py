@@ -11,7 +11,8 @@ import typer
 from n8n_scaler.cli.options import Options
 from n8n_scaler.config import values
 from n8n_scaler.config.schema import MOST_WORKERS
-from n8n_scaler.control import client
+from n8n_scaler.control.client import Client
+from n8n_scaler.control.messages import Done, Pause, Request, Resume, Scale
 from n8n_scaler.domain.errors import ScalerError, UsageError
 
 T = TypeVar("T")
@@ -150,22 +151,21 @@ def uninstall(context: typer.Context) -> None:
     raise typer.Exit(install.uninstall(context.obj))
 
 
-def _order(options: Options, command: str, **arguments: object) -> None:
-    name = client.find(options.settings_beside_daemon().project)
-    answer = client.ask(name, command, 10, **arguments)
-    print(answer["message"], file=sys.stderr)
+def _order(options: Options, request: Request) -> None:
+    client = Client(options.settings_beside_daemon().project)
+    print(client.ask(request, Done).message, file=sys.stderr)
 
 
 @app.command()
 def pause(context: typer.Context) -> None:
     """Stop scaling; watching goes on."""
-    _order(context.obj, "pause")
+    _order(context.obj, Pause())
 
 
 @app.command()
 def resume(context: typer.Context) -> None:
     """Follow the load again, after pause or scale."""
-    _order(context.obj, "resume")
+    _order(context.obj, Resume())
 
 
 @app.command()
@@ -178,7 +178,7 @@ def scale(
 ) -> None:
     """Keep exactly N workers, for a time or until resume."""
     seconds = _parsed("--for", values.positive_duration, duration)
-    _order(context.obj, "scale", count=count, seconds=seconds)
+    _order(context.obj, Scale(count, seconds))
 
 
 @app.command()
@@ -244,7 +244,7 @@ def test_alert(context: typer.Context) -> None:
 
 @app.command(hidden=True)
 def release(context: typer.Context) -> None:
-    """Free a hold that a dead daemon left on the queue."""
+    """Lift a fence that a dead daemon left on the queue."""
     from n8n_scaler.cli import cleanup
 
     cleanup.release(context.obj)
@@ -266,11 +266,7 @@ def main() -> None:
         sys.exit(error.exit_status)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
-    except Exception as error:
-        from n8n_scaler.runtime.docker.engine import ENGINE_ERRORS, explain
-
-        if not isinstance(error, ENGINE_ERRORS):
-            raise
-        local = isinstance(error, OSError) and error.strerror and error.filename
-        print(error if local else f"{explain(error)}.", file=sys.stderr)
+    except OSError as error:
+        about = f"Cannot use {error.filename}" if error.filename else "The system refused"
+        print(f"{about}: {error.strerror or error}.", file=sys.stderr)
         sys.exit(1)

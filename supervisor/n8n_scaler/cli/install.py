@@ -12,9 +12,9 @@ from n8n_scaler.config import paths, values
 from n8n_scaler.config.load import default_path, load
 from n8n_scaler.domain.errors import ScalerError, UsageError
 from n8n_scaler.n8n import discovery
-from n8n_scaler.runtime.docker import engine
+from n8n_scaler.runtime import docker
+from n8n_scaler.runtime.errors import RuntimeFailure
 from n8n_scaler.systemd import systemctl, unit_files
-from n8n_scaler.systemd.systemctl import systemctl
 
 CONFIG = "N8N_SCALER_CONFIG"
 # systemd allows a unit's name 255 characters.
@@ -32,12 +32,12 @@ def install(options: Options) -> int:
     with _writing():
         unit_files.write(project, environment)
     try:
-        systemctl("daemon-reload")
-        systemctl("enable", unit)
+        systemctl.run("daemon-reload")
+        systemctl.run("enable", unit)
         status = systemctl.start(unit)
     except ScalerError:
         if not earlier:
-            systemctl("disable", "--now", unit, check=False)
+            systemctl.run("disable", "--now", unit, check=False)
             _remove(project)
         raise
     config = config or default_path(project)
@@ -58,7 +58,7 @@ def uninstall(options: Options) -> int:
         _say("No n8n-scaler service is installed.")
         return 0
     unit, environment = unit_files.unit_name(project), unit_files.read_environment(project)
-    systemctl("disable", "--now", unit)
+    systemctl.run("disable", "--now", unit)
     _say(f"Stopped {unit}. Draining the workers that it added; their jobs finish first.")
     retired = _retire(project, environment)
     _remove(project)
@@ -77,7 +77,7 @@ def service_environment(options: Options, earlier: dict[str, str]) -> dict[str, 
     # Not resolved: a venv's interpreter is a link to one that lacks our package.
     environment = earlier | {"N8N_SCALER_PYTHON": sys.executable}
     if not earlier or os.environ.get("DOCKER_HOST") or os.environ.get("DOCKER_CONTEXT"):
-        environment["DOCKER_HOST"] = engine.address()
+        environment["DOCKER_HOST"] = docker.address()
     if verify := os.environ.get("DOCKER_TLS_VERIFY"):
         environment["DOCKER_TLS_VERIFY"] = verify
     places = {name: os.environ.get(name) for name in (unit_files.STATE_DIR, "DOCKER_CERT_PATH")}
@@ -90,12 +90,12 @@ def service_environment(options: Options, earlier: dict[str, str]) -> dict[str, 
 def _find_project(options: Options) -> str:
     settings = options.settings()
     try:
-        return settings.project or discovery.find_project(engine.connect(), settings).project
-    except (discovery.NoStack, engine.EngineUnreachable, *engine.ENGINE_ERRORS) as error:
+        return settings.project or discovery.find_project(docker.connect(), settings).project
+    except (discovery.NoStack, RuntimeFailure) as error:
         if len(installed := unit_files.installed_projects()) == 1:
             return installed[0]
         raise ScalerError(
-            f"{engine.explain(error).rstrip('.')}. To install before the stack is up, "
+            f"{str(error).rstrip('.')}. To install before the stack is up, "
             "name it: n8n-scaler --project NAME install"
         ) from None
 
@@ -134,10 +134,10 @@ def _retire(project: str, environment: dict[str, str]) -> bool:
 
 
 def _remove(project: str) -> None:
-    systemctl("reset-failed", unit_files.unit_name(project), check=False)
+    systemctl.run("reset-failed", unit_files.unit_name(project), check=False)
     with _writing():
         unit_files.remove(project)
-    systemctl("daemon-reload")
+    systemctl.run("daemon-reload")
 
 
 @contextlib.contextmanager

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from n8n_scaler.config.load import load
 from n8n_scaler.config.schema import Settings
-from n8n_scaler.control import client
-from n8n_scaler.control.client import NotRunning
+from n8n_scaler.control.client import Client, NotRunning
 from n8n_scaler.domain.errors import UsageError
 
 
@@ -25,7 +24,7 @@ class Options:
             return self.settings()
         except UsageError as error:
             try:
-                client.find(self.project)
+                Client(self.project).find()
             except NotRunning:
                 raise error from None
             print(error, file=sys.stderr)

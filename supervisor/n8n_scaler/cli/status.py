@@ -5,8 +5,9 @@ import time
 
 from n8n_scaler.cli.options import Options
 from n8n_scaler.config.schema import Settings
-from n8n_scaler.control import client
-from n8n_scaler.control.client import Message, NotRunning, Unresponsive
+from n8n_scaler.control.client import Client, NotRunning, Unresponsive
+from n8n_scaler.control.messages import DaemonStatus, Status
+from n8n_scaler.domain.errors import ScalerError
 
 
 def run(options: Options, as_json: bool, watch: bool) -> int:
@@ -17,7 +18,7 @@ def run(options: Options, as_json: bool, watch: bool) -> int:
         return live.run(lambda: read(settings), as_json)
     status = read(settings)
     if as_json:
-        print(json.dumps(status, indent=2))
+        print(json.dumps(status.as_json(), indent=2))
     else:
         from rich.console import Console
 
@@ -27,20 +28,32 @@ def run(options: Options, as_json: bool, watch: bool) -> int:
     return 0
 
 
-def read(settings: Settings) -> Message:
+def read(settings: Settings) -> Status:
     try:
-        return client.ask(client.find(settings.project), "status", timeout=1.5)
+        return Client(settings.project).status(timeout=1.5)
     except NotRunning:
-        return _read_live(settings)
+        return _read_live(settings, DaemonStatus(running=False))
     except Unresponsive as frozen:
-        return _read_live(settings) | {"daemon": {"running": False, "unresponsive_pid": frozen.pid}}
+        try:
+            return _read_live(settings, DaemonStatus(running=False, unresponsive_pid=frozen.pid))
+        except ScalerError as error:
+            raise ScalerError(f"{frozen}\n{error}") from None
 
 
-def _read_live(settings: Settings) -> Message:
-    from n8n_scaler.runtime.host import HostProbe
+def _read_live(settings: Settings, daemon: DaemonStatus) -> Status:
+    from n8n_scaler.runtime.host import SHORTEST_SAMPLE, HostProbe
 
     # CPU is measured while the slow imports run, less what they use themselves.
     host, since = HostProbe(without_own_use=True), time.monotonic()
-    from n8n_scaler.controller.status import read_without_daemon
+    from n8n_scaler.controller.observer import observe_once
+    from n8n_scaler.controller.status import describe
+    from n8n_scaler.n8n.discovery import find_project
+    from n8n_scaler.policy.decide import decide
+    from n8n_scaler.policy.state import PolicyState
+    from n8n_scaler.runtime.docker import connect
 
-    return read_without_daemon(settings, host, since)
+    reader = find_project(connect(), settings)
+    time.sleep(max(0.0, since + 1.5 * SHORTEST_SAMPLE - time.monotonic()))
+    stack, snapshot = observe_once(reader, host)
+    decision, _ = decide(snapshot, settings, PolicyState())
+    return describe(stack, snapshot, decision, settings, daemon)

@@ -1,26 +1,14 @@
-"""Finds a running daemon and asks it things. Light to import, so that `status` is quick.
+"""Finds a running daemon and asks it things. Light to import, so that `status` is quick."""
 
-A daemon listens on an abstract Unix socket named after its engine and project. The kernel
-gives a name to one process only and frees it when that dies, so the socket is also the lock.
-"""
-
-import grp
-import json
-import os
-import pwd
-import re
 import socket
 import struct
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
+from n8n_scaler.control import registry, wire
+from n8n_scaler.control.messages import GetStatus, Refusal, Reply, Request, Status
 from n8n_scaler.domain.errors import ScalerError, UsageError
 
-Message = dict[str, Any]
-PREFIX = "n8n-scaler/"
-# A socket's name has at most 107 bytes.
-LONGEST_PROJECT = 80
+R = TypeVar("R", bound=Reply)
 
 
 class NotRunning(ScalerError):
@@ -37,62 +25,78 @@ class Unresponsive(ScalerError):
         self.pid = pid
 
 
-def socket_name(engine_key: str, project: str) -> str:
-    return f"{PREFIX}{engine_key}/{project[:LONGEST_PROJECT]}"
+class Client:
+    """Of the project's daemon, or of the only one. Looks for it anew at each request."""
 
+    def __init__(self, project: str | None, runtime_identity: str | None = None) -> None:
+        self._project, self._runtime_identity = project, runtime_identity
+        # The daemon that gave the last answer.
+        self.answered_by: registry.Entry | None = None
 
-def find(project: str | None) -> str:
-    """The socket of the project's daemon, or of the only daemon."""
-    listed = re.findall(
-        rf" @({PREFIX}\w+/(\S+))$", Path("/proc/net/unix").read_text(errors="replace"), re.M
-    )
-    names = {name: of for name, of in listed if not project or of == project[:LONGEST_PROJECT]}
-    if len(names) > 1:
-        raise UsageError(
-            f"Several daemons run here, for {', '.join(sorted(names.values()))}. "
-            "Choose one with --project NAME."
-        )
-    if not names:
-        raise NotRunning
-    return str(next(iter(names)))
+    def find(self) -> registry.Entry:
+        found = registry.daemons(self._runtime_identity, self._project)
+        if not found:
+            raise NotRunning
+        if len(projects := sorted({entry.project for entry in found})) > 1:
+            raise UsageError(
+                f"Several daemons run here, for {', '.join(projects)}. "
+                "Choose one with --project NAME."
+            )
+        if len({entry.runtime_identity for entry in found}) > 1:
+            raise UsageError(
+                f"Several daemons run here for {projects[0]}, each on its own Docker engine "
+                f"(pids {', '.join(str(entry.pid) for entry in found)}). Stop one, or rename "
+                "one of the projects."
+            )
+        return found[0]
 
+    def status(self, timeout: float = 5.0) -> Status:
+        return self.ask(GetStatus(), Status, timeout)
 
-def peer(connection: socket.socket) -> tuple[int, int, int]:
-    """The other end's process, user and group ids."""
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    pid, uid, gid = struct.unpack("iII", credentials)
-    return pid, uid, gid
-
-
-def may_use_docker(uid: int, gid: int, docker_group: int | None = None) -> bool:
-    """Root, ourselves, or a member of the group that owns Docker's socket."""
-    if uid in (0, os.geteuid()):
-        return True
-    groups = [gid]
-    with suppress(KeyError):
-        groups = os.getgrouplist(pwd.getpwuid(uid).pw_name, gid)
-    with suppress(KeyError):
-        return (grp.getgrnam("docker").gr_gid if docker_group is None else docker_group) in groups
-    return False
-
-
-def ask(name: str, command: str, timeout: float = 5.0, **arguments: object) -> Message:
-    with socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(timeout)
-        pid = 0
+    def ask(self, request: Request, expected: type[R], timeout: float = 10.0) -> R:
+        daemon = self.find()
         try:
-            connection.connect(f"\0{name}")
-            pid, uid, gid = peer(connection)
-            # Anyone can take an abstract name, and a deploy sends the stack's variables.
-            if arguments.get("designs") and not may_use_docker(uid, gid):
-                raise ScalerError(f"Process {pid} poses as the daemon but may not use Docker.")
-            connection.sendall(json.dumps({"command": command, **arguments}).encode() + b"\n")
-            with connection.makefile("rb") as stream:
-                answer: Message = json.loads(stream.readline())
+            reply = wire.decode_reply(_exchange(daemon, request, timeout))
+        except wire.Malformed:
+            reply = None
+        if isinstance(reply, Refusal):
+            raise ScalerError(reply.message)
+        if not isinstance(reply, expected):
+            raise ScalerError(
+                "The daemon's answer was not understood. After an upgrade, restart it."
+            )
+        self.answered_by = daemon
+        return reply
+
+
+def _exchange(daemon: registry.Entry, request: Request, timeout: float) -> bytes:
+    with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as stream:
+        connection.settimeout(timeout)
+        try:
+            _connect(connection, daemon, request)
+            connection.sendall(wire.encode(request))
+            line = stream.readline()
         except (TimeoutError, BlockingIOError):
-            raise Unresponsive(pid) from None
-        except (OSError, ValueError):
+            raise Unresponsive(daemon.pid) from None
+        except OSError:
             raise NotRunning from None
-    if "error" in answer:
-        raise ScalerError(answer["error"])
-    return answer
+    if not line.endswith(b"\n"):
+        raise NotRunning
+    return line
+
+
+def _connect(connection: socket.socket, daemon: registry.Entry, request: Request) -> None:
+    try:
+        # For a status too, since anyone can keep the other socket busy.
+        connection.connect(str(daemon.folder / registry.CONTROL_SOCKET))
+    except PermissionError:
+        if not isinstance(request, GetStatus):
+            raise ScalerError(
+                "Only root, the daemon's user and the group of Docker's socket can steer the "
+                "daemon. Use sudo."
+            ) from None
+        connection.connect(str(daemon.folder / registry.STATUS_SOCKET))
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    # The daemon may have just left, and someone else have taken its folder's name.
+    if struct.unpack("iII", credentials)[1] != daemon.uid:
+        raise NotRunning

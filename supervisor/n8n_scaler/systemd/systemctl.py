@@ -27,8 +27,8 @@ def require_control() -> None:
         raise ScalerError(f"Only root may change services. Run: sudo{keep} {command}")
 
 
-def systemctl(*arguments: str, check: bool = True) -> str:
-    done = _run("systemctl", *arguments)
+def run(*arguments: str, check: bool = True) -> str:
+    done = _execute("systemctl", *arguments)
     if check and done.returncode:
         raise ScalerError(f"`systemctl {' '.join(arguments)}` failed: {done.stderr.strip()}")
     return done.stdout
@@ -37,7 +37,7 @@ def systemctl(*arguments: str, check: bool = True) -> str:
 def start(unit: str) -> str:
     """Starts or restarts the unit, and returns its status line once it has stayed up."""
     since = time.time()
-    if _run("systemctl", "restart", unit).returncode == 0:
+    if _execute("systemctl", "restart", unit).returncode == 0:
         started, first = time.monotonic(), _properties(unit)
         while (now := _properties(unit))["ActiveState"] == "active":
             if now["MainPID"] != first["MainPID"]:
@@ -46,14 +46,14 @@ def start(unit: str) -> str:
             if time.monotonic() - started >= patience:
                 return now["StatusText"]
             time.sleep(0.2)
-    log = _run("journalctl", f"--unit={unit}", f"--since=@{since:.6f}", "--lines=20", "-qocat")
+    log = _execute("journalctl", f"--unit={unit}", f"--since=@{since:.6f}", "--lines=20", "-qocat")
     raise ScalerError(f"{unit} did not start. Its log:\n{log.stdout.rstrip()}")
 
 
 def _properties(unit: str) -> dict[str, str]:
-    lines = systemctl("show", "--property=ActiveState,MainPID,StatusText", unit).splitlines()
+    lines = run("show", "--property=ActiveState,MainPID,StatusText", unit).splitlines()
     return dict(line.split("=", 1) for line in lines)
 
 
-def _run(*command: str) -> subprocess.CompletedProcess[str]:
+def _execute(*command: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)

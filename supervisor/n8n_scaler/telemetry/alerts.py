@@ -18,8 +18,13 @@ SHORTEST_CALM = 5.0
 LONGEST_CALM = 3600.0
 # A trouble that returns this soon must stay away twice as long before it clears again.
 RELAPSE = 900.0
-# Kills that follow the first within this time share one message.
-KILL_DIGEST = 300.0
+# Drains that end badly within this time of the first share one message.
+DIGEST_SECONDS = 300.0
+# What is counted in such a message's title, and what became of it.
+_DIGEST_TITLES = {
+    EventKind.FORCED_KILL: ("worker", "killed by force"),
+    EventKind.DRAIN_FAILED: ("drain", "failed"),
+}
 
 
 @dataclass
@@ -61,8 +66,8 @@ class Alerts:
         self._backlog = troubles.Backlog()
         self._now: float | None = None
         self._rollout_failed = False
-        self._kills: list[str] = []
-        self._next_kill_message = -math.inf
+        self._digests: dict[EventKind, list[str]] = {kind: [] for kind in _DIGEST_TITLES}
+        self._next_digest = dict.fromkeys(_DIGEST_TITLES, -math.inf)
         self.configure(settings)
 
     def configure(self, settings: schema.Alerts) -> None:
@@ -92,14 +97,15 @@ class Alerts:
             if alarm.firing_since is None and due and (growing or trouble is not Trouble.AT_MAX):
                 alarm.fire(now)
                 self._post(start_title, description, Tone.FAILURE)
-        if now >= self._next_kill_message:
-            self._report_kills()
+        for kind, due_at in self._next_digest.items():
+            if now >= due_at:
+                self._post_digest(kind)
 
     def event(self, event: Event) -> None:
         if not self._settings.urls:
             return
-        if event.kind is EventKind.FORCED_KILL:
-            self._kills.append(event.message)
+        if event.kind in self._digests:
+            self._digests[event.kind].append(event.message)
         elif event.kind is EventKind.ROLLOUT_FAILED and not self._rollout_failed:
             self._rollout_failed = True
             self._post("a rollout failed", event.message, Tone.FAILURE)
@@ -108,15 +114,17 @@ class Alerts:
             self._post("a rollout succeeded", event.message, Tone.SUCCESS)
 
     def close(self) -> None:
-        self._report_kills()
+        for kind in self._digests:
+            self._post_digest(kind)
         self._outbox.close()
 
-    def _report_kills(self) -> None:
-        if self._kills:
-            title = f"{count(len(self._kills), 'worker')} killed by force"
-            self._post(title, "\n".join(self._kills[:10]), Tone.FAILURE)
-            self._kills.clear()
-            self._next_kill_message = (self._now or 0.0) + KILL_DIGEST
+    def _post_digest(self, kind: EventKind) -> None:
+        if messages := self._digests[kind]:
+            noun, fate = _DIGEST_TITLES[kind]
+            title = f"{count(len(messages), noun)} {fate}"
+            self._post(title, "\n".join(messages[:10]), Tone.FAILURE)
+            messages.clear()
+            self._next_digest[kind] = (self._now or 0.0) + DIGEST_SECONDS
 
     def _post(self, title: str, body: str, tone: Tone) -> None:
         self._outbox.post(Message(f"{self._project}: {title}", body, tone))

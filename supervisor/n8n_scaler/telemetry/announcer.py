@@ -31,7 +31,8 @@ class Announcer:
             settled = self._announced is None or snapshot.now - self._current[1] >= dwell
             news = key != self._announced and settled
         else:
-            # A drain that is put off is decided again every few seconds.
+            # A drain that is put off is decided again every few seconds. Any other action is
+            # news, the taking back of a cordoned worker included.
             retry = self._announced == (Action.HOLD, Reason.DRAIN_DEFERRED, None, 0)
             retry = retry and decision.action is Action.SCALE_IN
             news = not retry and not (self._dry_run and key == self._announced)

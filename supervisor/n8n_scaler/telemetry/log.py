@@ -21,6 +21,13 @@ def printable(line: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
 
 
+def event_lines(event: Event) -> list[str]:
+    """With a container's last log lines, which may hold anything. Not for all users to read."""
+    heading = " Its last log lines:" if event.log_tail else ""
+    lines = (event.message.rstrip() + heading).split("\n")
+    return [printable(line) for line in (*lines, *(f"  | {line}" for line in event.log_tail))]
+
+
 class Log:
     def __init__(self, format: str) -> None:
         self._json = format == "json"
@@ -58,7 +65,8 @@ def _stderr_is_journal() -> bool:
 
 def _as_text(event: Event) -> list[str]:
     code = f"[{event.decision.reason}] " if event.decision else ""
-    return [printable(line) for line in f"{code}{event.message}".rstrip().split("\n")]
+    first, *rest = event_lines(event)
+    return [code + first, *rest]
 
 
 def _as_json(event: Event) -> str:
@@ -66,7 +74,7 @@ def _as_json(event: Event) -> str:
         "time": datetime.fromtimestamp(event.at, UTC).isoformat(timespec="milliseconds"),
         "level": event.level,
         "event": event.kind,
-        "message": event.message,
+        "message": "\n".join(event_lines(event)) if event.log_tail else event.message,
     }
     if event.worker:
         record["worker"] = event.worker
@@ -74,7 +82,7 @@ def _as_json(event: Event) -> str:
         record |= {"action": decision.action, "reason": decision.reason, "wanted": decision.wanted}
     if snapshot := event.snapshot:
         record |= {
-            "workers": sum(worker.live for worker in snapshot.workers),
+            "workers": sum(worker.live for worker in snapshot.workers.members),
             "queue": snapshot.queue and dataclasses.asdict(snapshot.queue),
             "host": snapshot.host and dataclasses.asdict(snapshot.host),
         }

@@ -13,7 +13,7 @@ from n8n_scaler.config import schema
 from n8n_scaler.domain.decision import Action, Decision, Reason
 from n8n_scaler.domain.errors import ScalerError
 from n8n_scaler.domain.events import Event, EventKind
-from n8n_scaler.domain.lifecycle import WorkerState
+from n8n_scaler.domain.lifecycle import PUBLIC_STATES, WorkerState
 from n8n_scaler.domain.snapshot import Snapshot
 
 PREFIX = "n8n_scaler_"
@@ -135,10 +135,10 @@ class _Readings(Collector):
             )
 
     def _workers(self, snapshot: Snapshot) -> Iterator[Metric]:
-        workers = snapshot.workers
-        states = {state.value: sum(w.state is state for w in workers) for state in WorkerState}
-        slots = sum(w.concurrency for w in workers if w.state is WorkerState.READY)
-        memory = [w.memory_bytes for w in workers if w.state is not WorkerState.STOPPED]
+        workers = snapshot.workers.members
+        states = {state: sum(w.state.public == state for w in workers) for state in PUBLIC_STATES}
+        slots = sum(w.slots for w in workers if w.state is WorkerState.READY)
+        memory = [w.memory_bytes for w in workers if w.state.running]
         yield self._by("state", "workers", "Workers on this host by state.", states)
         yield from self._gauge("worker_slots", "Concurrency of all ready workers.", slots)
         yield from self._gauge(
