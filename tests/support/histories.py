@@ -7,6 +7,7 @@ from random import Random
 from n8n_scaler.domain.decision import Action, Bounds, Decision, Reason
 from n8n_scaler.domain.formatting import GIB, MIB
 from n8n_scaler.domain.lifecycle import WorkerState
+from n8n_scaler.domain.pool import Pool, Role
 from n8n_scaler.domain.readings import HostReading, QueueReading
 from n8n_scaler.domain.snapshot import Snapshot
 from n8n_scaler.domain.worker import Worker, WorkerCost
@@ -19,13 +20,12 @@ STEADY = Decision(Action.HOLD, Reason.STEADY, "Holding at 1 worker.", Bounds(1, 
 
 
 def snapshot(now, waiting=0, active=0, arrivals=0, oldest=0.0, finished=()):
-    worker = Worker("a", "worker-1", WorkerState.READY, 10, memory_bytes=300 * MIB, cpu_percent=5)
+    worker = Worker("worker-1", WorkerState.READY, 10, memory_bytes=300 * MIB, cpu_percent=5)
     return Snapshot(
         now,
         QueueReading(waiting, active, oldest, arrivals),
         HostReading(2, 8 * GIB, 6 * GIB, 20.0),
-        (worker,),
-        WorkerCost(10, GIB),
+        Pool(Role.WORKER, (worker,), WorkerCost(10, GIB)),
         finished_jobs=finished,
     )
 

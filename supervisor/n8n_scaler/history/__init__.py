@@ -1,1 +1,1 @@
-"""The SQLite record, the report drawn from it, and the simulator."""
+"""The record of load and events, in SQLite."""

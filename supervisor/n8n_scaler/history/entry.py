@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from n8n_scaler.domain.decision import Decision
 from n8n_scaler.domain.events import Event
-from n8n_scaler.domain.lifecycle import WorkerState
 from n8n_scaler.domain.snapshot import Snapshot
 
 LONGEST_MESSAGE = 2000
@@ -25,7 +24,7 @@ class Entry:
     @classmethod
     def of(cls, event: Event) -> "Entry":
         decision, snapshot = event.decision, event.snapshot
-        # A container's log may hold bytes that are no text.
+        # Not its log_tail, which may hold anything: every user of the host can read the history.
         message = event.message[:LONGEST_MESSAGE].encode(errors="replace").decode()
         return cls(
             event.at,
@@ -41,15 +40,15 @@ class Entry:
 
 def _readings(snapshot: Snapshot, decision: Decision) -> dict[str, float | None]:
     queue, host = snapshot.queue, snapshot.host
-    states = Counter(worker.state for worker in snapshot.workers)
+    states = Counter(worker.state.public for worker in snapshot.workers.members)
     cpu_percent = host.cpu_percent if host else None
     return {
         "waiting": queue.waiting if queue else None,
         "active": queue.active if queue else None,
         "oldest_wait_seconds": round(queue.oldest_wait_seconds, 1) if queue else None,
-        "ready": states[WorkerState.READY],
-        "starting": states[WorkerState.STARTING],
-        "draining": states[WorkerState.DRAINING],
+        "ready": states["ready"],
+        "starting": states["starting"],
+        "draining": states["draining"],
         "wanted": decision.wanted,
         "min": decision.bounds.min,
         "max": decision.bounds.max,

@@ -91,7 +91,7 @@ def _count_jobs(sample: Sample, wait: float, run: float, number: int) -> None:
 
 
 def _note_highest(sample: Sample, snapshot: Snapshot, decision: Decision) -> None:
-    workers, cost = snapshot.workers, snapshot.cost
+    workers, cost = snapshot.workers.members, snapshot.workers.cost
     sample.peak_workers = max(sample.peak_workers, sum(worker.live for worker in workers))
     sample.max_workers = max(sample.max_workers, decision.bounds.max)
     sample.compose_workers = max(sample.compose_workers, sum(not w.extra for w in workers))
@@ -112,7 +112,7 @@ def _add_time(sample: Sample, snapshot: Snapshot, decision: Decision, seconds: f
         sample.holds[decision.reason] = sample.holds.get(decision.reason, 0.0) + seconds
     if snapshot.blind:
         return
-    running = [worker for worker in snapshot.workers if worker.state is not WorkerState.STOPPED]
+    running = [worker for worker in snapshot.workers.members if worker.state.running]
     memory = [worker.memory_bytes for worker in running if worker.memory_bytes is not None]
     sample.worker_seconds += len(running) * seconds
     sample.max_worker_seconds += decision.bounds.max * seconds
@@ -131,8 +131,8 @@ def _add_cpu(sample: Sample, snapshot: Snapshot, seconds: float) -> None:
         return
     cores_used = [
         worker.cpu_percent / 100
-        for worker in snapshot.workers
-        if worker.state in (WorkerState.READY, WorkerState.DRAINING)
+        for worker in snapshot.workers.members
+        if worker.state in (WorkerState.READY, WorkerState.CORDONED, WorkerState.STOPPING)
         and worker.cpu_percent is not None
         and worker.active_jobs != 0
     ]

@@ -1,1 +1,1 @@
-"""The pure rule: a snapshot, the settings and its own memory give one decision."""
+"""The pure rules: a snapshot, the settings and the policy's own state give one decision."""

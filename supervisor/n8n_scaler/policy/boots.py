@@ -1,8 +1,8 @@
 """The pace of the loop and of boots."""
 
-from n8n_scaler.domain.lifecycle import WorkerState
 from n8n_scaler.domain.readings import HostReading
 from n8n_scaler.domain.snapshot import Snapshot
+from n8n_scaler.policy.members import is_booting
 
 BUSY_TICK, IDLE_TICK = 0.25, 0.75
 # The next boot may overlap one that has run for this share of the usual boot time.
@@ -11,10 +11,11 @@ HEAD_START = 0.7
 
 def free_turns(snapshot: Snapshot, host: HostReading) -> int:
     """A boot keeps about two cores busy. Started together, none is ready until all are."""
-    head_start = HEAD_START * snapshot.cost.boot_seconds
+    head_start = HEAD_START * snapshot.workers.cost.boot_seconds
     booting = sum(
-        worker.state is WorkerState.STARTING and worker.age_seconds < head_start
-        for worker in snapshot.workers
+        # In a rollout, one that is down may have long to wait for its replacement.
+        worker.age_seconds < head_start if worker.live else snapshot.rollout is None
+        for worker in filter(is_booting, snapshot.workers.members)
     )
     return max(0, max(1, host.cores // 2) - booting)
 

@@ -7,12 +7,14 @@ from functools import cached_property
 from n8n_scaler.config.schema import Settings
 from n8n_scaler.domain import formatting
 from n8n_scaler.domain.decision import Action, Blocker, Bounds, Decision, Reason
-from n8n_scaler.domain.lifecycle import WorkerState
 from n8n_scaler.domain.readings import QueueReading
 from n8n_scaler.domain.snapshot import Snapshot
-from n8n_scaler.domain.worker import Worker
-from n8n_scaler.policy.bounds import counts
+from n8n_scaler.domain.worker import Worker, WorkerCost
+from n8n_scaler.policy.members import counts, in_service, is_booting, is_draining, is_unresponsive
 from n8n_scaler.policy.state import PolicyState
+
+# Their messages advise a deploy, which is no advice while one runs.
+_CURED_BY_ROLLOUT = (Reason.VERSION_MISMATCH, Reason.CANNOT_COPY)
 
 
 @dataclass(frozen=True)
@@ -20,44 +22,64 @@ class DecisionContext:
     snapshot: Snapshot
     queue: QueueReading
     settings: Settings
-    memory: PolicyState
+    state: PolicyState
     bounds: Bounds
+
+    @property
+    def members(self) -> tuple[Worker, ...]:
+        return self.snapshot.workers.members
+
+    @property
+    def cost(self) -> WorkerCost:
+        return self.snapshot.workers.cost
 
     @cached_property
     def live(self) -> list[Worker]:
-        return [worker for worker in self.snapshot.workers if worker.live]
+        return list(filter(in_service, self.members))
+
+    @cached_property
+    def responsive(self) -> list[Worker]:
+        return [worker for worker in self.live if not is_unresponsive(worker)]
+
+    @cached_property
+    def draining(self) -> list[Worker]:
+        return list(filter(is_draining, self.members))
 
     @property
     def booting(self) -> int:
-        return sum(worker.state is WorkerState.STARTING for worker in self.live)
+        return sum(map(is_booting, self.live))
 
     @cached_property
     def count(self) -> int:
-        return sum(map(counts, self.snapshot.workers))
+        return sum(map(counts, self.members))
 
     @cached_property
     def wide(self) -> list[Worker]:
-        usual = self.snapshot.cost.concurrency
-        return [w for w in self.live if w.extra and not w.cover and w.concurrency > usual]
+        return [w for w in self.live if w.extra and not w.surge and w.slots > self.cost.concurrency]
 
     @cached_property
     def weight(self) -> int:
         """The count, in which a wide extra stands for the usual workers that have its slots."""
-        slots = sum(worker.concurrency for worker in self.wide)
-        return self.count - len(self.wide) + math.ceil(slots / self.snapshot.cost.concurrency)
+        slots = sum(worker.slots for worker in self.wide)
+        return self.count - len(self.wide) + math.ceil(slots / self.cost.concurrency)
 
     @cached_property
     def slots(self) -> int:
-        return sum(worker.concurrency for worker in self.live)
+        return sum(worker.slots for worker in self.responsive)
+
+    @property
+    def slots_in_service(self) -> int:
+        """With those of unresponsive workers, which may yet wake up."""
+        return sum(worker.slots for worker in self.live)
 
     @property
     def last_of_service(self) -> bool:
         """Whether a lone extra is all that is left, with nothing to copy another from."""
-        return len(self.live) == 1 and all(worker.extra for worker in self.snapshot.workers)
+        return len(self.live) == 1 and all(worker.extra for worker in self.members)
 
     @property
     def wanted(self) -> int:
-        return math.ceil(self.memory.slots_wanted / self.snapshot.cost.concurrency)
+        return math.ceil(self.state.slots_wanted / self.cost.concurrency)
 
     @property
     def load(self) -> str:
@@ -77,12 +99,18 @@ class DecisionContext:
         add: tuple[int, ...] = (),
         target: Worker | None = None,
     ) -> Decision:
-        target_id = target.id if target else None
-        return Decision(action, reason, message, self.bounds, self.wanted, add, target_id)
+        name = target.name if target else None
+        return Decision(action, reason, message, self.bounds, self.wanted, add, name)
 
     def hold(self, reason: Reason, why: str) -> Decision:
         message = f"Holding at {formatting.count(len(self.live), 'worker')}: {why}"
         return self.act(Action.HOLD, reason, message)
 
     def held_by(self, blocker: Blocker) -> Decision:
+        if self.snapshot.rollout is not None and blocker.reason in _CURED_BY_ROLLOUT:
+            return self.held_by_rollout()
         return self.hold(blocker.reason, blocker.message)
+
+    def held_by_rollout(self) -> Decision:
+        step = (self.snapshot.rollout or "starting").rstrip(".")
+        return self.hold(Reason.ROLLOUT, f"a rollout is under way ({step}).")

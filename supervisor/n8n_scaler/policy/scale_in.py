@@ -4,51 +4,58 @@ import math
 
 from n8n_scaler.domain import formatting
 from n8n_scaler.domain.decision import Action, Decision, Reason
-from n8n_scaler.domain.lifecycle import WorkerState
+from n8n_scaler.domain.lifecycle import Goal, WorkerState
 from n8n_scaler.domain.worker import Worker
 from n8n_scaler.policy.context import DecisionContext
+from n8n_scaler.policy.members import is_available, is_booting, is_unresponsive
 
 
-def shrink(now: DecisionContext) -> Decision | None:
-    ready = sum(worker.state is WorkerState.READY for worker in now.live)
+def scale_in(context: DecisionContext) -> Decision | None:
+    bounds, ready = context.bounds, _ready(context)
     # A lowered maximum takes a wide extra's slots away. Usual workers then make up the minimum.
-    too_wide = now.count <= now.bounds.max < now.weight and ready > 1
-    if (min(now.count, ready) <= now.bounds.min and not too_wide) or now.last_of_service:
+    too_wide = context.count <= bounds.max < context.weight and len(ready) > 1
+    if (min(context.count, len(ready)) <= bounds.min and not too_wide) or context.last_of_service:
         return None
-    extras = [worker for worker in now.live if worker.extra and not worker.cover]
+    extras = [worker for worker in context.live if worker.extra and not worker.surge]
     # A worker that Compose made is stopped only when no extra is left.
-    victim = _least_busy(now.wide if too_wide else extras or now.live)
-    if victim is None:
+    target = _least_busy(context.wide if too_wide else extras or context.live)
+    if target is None:
         return None
-    if now.memory.known_since is None:
-        return now.hold(Reason.HOST_UNREADABLE, "the host's CPU and memory cannot be read.")
-    if now.weight > now.bounds.max:
-        overrides = now.snapshot.overrides
+    if context.state.known_since is None:
+        return context.hold(Reason.HOST_UNREADABLE, "the host's CPU cannot be read.")
+    if context.weight > bounds.max:
+        overrides = context.snapshot.overrides
         source = overrides.source if overrides.max is not None else "the maximum"
-        return _drain(now, victim, Reason.ABOVE_MAX, f"{source} allows {now.bounds.max}")
-    ready_slots = sum(w.concurrency for w in now.live if w.state is WorkerState.READY)
-    remaining = (ready_slots - victim.concurrency) // now.snapshot.cost.concurrency
-    if now.wanted > remaining or now.queue.waiting:
+        return _drain(context, target, Reason.ABOVE_MAX, f"{source} allows {bounds.max}")
+    remaining = (sum(worker.slots for worker in ready) - target.slots) // context.cost.concurrency
+    if context.wanted > remaining or context.queue.waiting:
         return None
-    left = now.memory.keep_until(remaining + 1, now.settings) - now.snapshot.now
+    left = context.state.keep_until(remaining + 1, context.settings) - context.snapshot.now
     if left > 0:
-        why = f"{now.load}. One will be drained in {formatting.span(math.ceil(left))} if load stays low."
-        return now.hold(Reason.COOLING_DOWN, why)
-    fewer = formatting.count(now.count - 1, "worker")
-    return _drain(now, victim, Reason.SURPLUS, f"{now.load}, and {fewer} will do")
+        delay = formatting.span(math.ceil(left))
+        why = f"{context.load}. One will be drained in {delay} if load stays low."
+        return context.hold(Reason.COOLING_DOWN, why)
+    fewer = formatting.count(context.count - 1, "worker")
+    return _drain(context, target, Reason.SURPLUS, f"{context.load}, and {fewer} will do")
 
 
-def _least_busy(pool: list[Worker]) -> Worker | None:
-    free = [w for w in pool if w.state is WorkerState.READY and not w.occupied and not w.cover]
+def _ready(context: DecisionContext) -> list[Worker]:
+    """A surge worker is here only for a while, so it counts only in place of one that is out."""
+    ready = [worker for worker in context.responsive if not is_booting(worker)]
+    out = sum(w.goal is Goal.REPLACE and w.state is not WorkerState.READY for w in context.members)
+    return [w for w in ready if not w.surge] + [w for w in ready if w.surge][:out]
 
+
+def _least_busy(workers: list[Worker]) -> Worker | None:
     def load(worker: Worker) -> tuple[float, float]:
-        jobs = worker.concurrency / 2 if worker.active_jobs is None else worker.active_jobs
+        jobs = worker.slots / 2 if worker.active_jobs is None else worker.active_jobs
         return jobs, worker.age_seconds
 
-    return min(free, key=load, default=None)
+    candidates = (w for w in workers if is_available(w) and not is_unresponsive(w))
+    return min(candidates, key=load, default=None)
 
 
-def _drain(now: DecisionContext, victim: Worker, reason: Reason, why: str) -> Decision:
-    if now.snapshot.no_drains:
-        return now.held_by(now.snapshot.no_drains)
-    return now.act(Action.SCALE_IN, reason, f"Draining {victim.name}: {why}.", target=victim)
+def _drain(context: DecisionContext, target: Worker, reason: Reason, why: str) -> Decision:
+    if context.snapshot.no_drains:
+        return context.held_by(context.snapshot.no_drains)
+    return context.act(Action.SCALE_IN, reason, f"Draining {target.name}: {why}.", target=target)

@@ -9,27 +9,28 @@ from n8n_scaler.domain.lifecycle import WorkerState
 from n8n_scaler.domain.readings import QueueReading
 from n8n_scaler.domain.snapshot import Snapshot
 from n8n_scaler.domain.worker import Worker
-from n8n_scaler.policy.computing import Computing
-from n8n_scaler.policy.cpu import Cpu
+from n8n_scaler.policy.cpu import HostCpu
+from n8n_scaler.policy.members import is_booting
 from n8n_scaler.policy.trend import Trend
+from n8n_scaler.policy.worker_cpu import WorkerCpu
 
 # Unless configured, the scale-in delay grows to at most this many times scale_in.after.
-MOST_PATIENCE = 4
+LONGEST_DELAY_FACTOR = 4
 # A healthy worker with a free slot takes a job in milliseconds.
 STARVED_WAIT = 3.0
 NEAR_MEMORY_LIMIT = 0.85
 
 
 @dataclass(frozen=True, slots=True)
-class Need:
+class Cooldown:
     """When demand last needed a certain number of workers, and how long to keep them after."""
 
-    at: float
-    patience: float = 0.0
+    needed_at: float
+    delay: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
-class Health:
+class WorkerHealth:
     # Seconds for which jobs waited while it had a free slot and took none.
     starved_seconds: float = 0.0
     progress: int = 0
@@ -39,17 +40,17 @@ class Health:
 @dataclass(frozen=True, slots=True)
 class PolicyState:
     trend: Trend = field(default_factory=Trend)
-    cpu: Cpu = field(default_factory=Cpu)
+    cpu: HostCpu = field(default_factory=HostCpu)
     # Since when every reading has been known.
     known_since: float | None = None
     waiting_since: float | None = None
-    # Since when jobs have waited, and none has run, while the only worker left drains.
+    # Since when jobs have waited, and none has run, while the only worker left is stopping.
     abandoned_since: float | None = None
-    # Slots that this host should have, and needs[n] for n + 1 workers.
+    # Slots that this host should have, and cooldowns[n] for n + 1 workers.
     slots_wanted: int = 0
-    needs: tuple[Need, ...] = ()
-    health: Mapping[str, Health] = field(default_factory=dict)
-    computing: Computing = field(default_factory=Computing)
+    cooldowns: tuple[Cooldown, ...] = ()
+    health: Mapping[str, WorkerHealth] = field(default_factory=dict)
+    worker_cpu: WorkerCpu = field(default_factory=WorkerCpu)
     # When we replaced a worker for being stuck or too large.
     healed_at: tuple[float, ...] = ()
 
@@ -58,18 +59,18 @@ class PolicyState:
         limit = settings.limits.cpu_percent
         cpu = self.cpu.after(trend, limit)
         queue, now = snapshot.queue, snapshot.now
-        if queue is None or queue.paused or snapshot.blind:
-            return PolicyState(trend, cpu, needs=self.needs, healed_at=self.healed_at)
-        cost = snapshot.cost
+        if queue is None or queue.paused or queue.stranded or snapshot.blind:
+            return PolicyState(trend, cpu, cooldowns=self.cooldowns, healed_at=self.healed_at)
+        members, cost = snapshot.workers.members, snapshot.workers.cost
         slots = trend.slots_wanted(queue.demand, cost.boot_seconds)
         remote = snapshot.remote_workers * cost.concurrency + snapshot.remote_slots_more
-        computing = self.computing.after(snapshot, trend.samples[-1].seconds)
-        by_cpu = computing.workers_kept if trend.has_subsecond_jobs else computing.workers_wanted
+        worker_cpu = self.worker_cpu.after(snapshot, trend.samples[-1].seconds)
+        by_cpu = worker_cpu.workers_kept if trend.has_subsecond_jobs else worker_cpu.workers_wanted
         threads = by_cpu(snapshot, limit)
         slots = max(0, slots - max(0, remote), threads * cost.concurrency)
         host_known = snapshot.host is not None and snapshot.host.cpu_percent is not None
-        states = {worker.state for worker in snapshot.workers} - {WorkerState.STOPPED}
-        abandoned = states == {WorkerState.DRAINING} and queue.waiting > 0 and not queue.active
+        states = {w.state for w in members if w.state.running or is_booting(w)}
+        abandoned = states == {WorkerState.STOPPING} and queue.waiting > 0 and not queue.active
         return PolicyState(
             abandoned_since=_since(self.abandoned_since, abandoned, now),
             trend=trend,
@@ -77,27 +78,27 @@ class PolicyState:
             known_since=_since(self.known_since, host_known, now),
             waiting_since=_since(self.waiting_since, queue.waiting > 0, now),
             slots_wanted=slots,
-            needs=self._needs(math.ceil(slots / cost.concurrency), now, settings),
+            cooldowns=self._cooldowns(math.ceil(slots / cost.concurrency), now, settings),
             health={
-                worker.id: self._health(worker, snapshot, queue, trend, settings)
-                for worker in snapshot.workers
+                worker.name: self._health(worker, snapshot, queue, trend, settings)
+                for worker in members
                 if worker.state is WorkerState.READY
             },
-            computing=computing,
+            worker_cpu=worker_cpu,
             healed_at=self.healed_at,
         )
 
-    def _needs(self, workers: int, now: float, settings: Settings) -> tuple[Need, ...]:
+    def _cooldowns(self, workers: int, now: float, settings: Settings) -> tuple[Cooldown, ...]:
         """Load that comes back after a gap will likely do so again: outwait such a gap."""
         after, longest = settings.scale_in.after, settings.scale_in.max_after
-        longest = MOST_PATIENCE * after if longest is None else longest
+        longest = LONGEST_DELAY_FACTOR * after if longest is None else longest
         workers = min(workers, MOST_WORKERS)
         renewed = []
-        for need in self.needs[:workers]:
-            gap = now - need.at
-            patience = 0.0 if gap > longest else max(need.patience, min(longest, 1.25 * gap))
-            renewed.append(Need(now, patience))
-        return (*renewed, *[Need(now)] * (workers - len(renewed)), *self.needs[workers:])
+        for cooldown in self.cooldowns[:workers]:
+            gap = now - cooldown.needed_at
+            delay = 0.0 if gap > longest else max(cooldown.delay, min(longest, 1.25 * gap))
+            renewed.append(Cooldown(now, delay))
+        return (*renewed, *[Cooldown(now)] * (workers - len(renewed)), *self.cooldowns[workers:])
 
     def _health(
         self,
@@ -106,15 +107,15 @@ class PolicyState:
         queue: QueueReading,
         trend: Trend,
         settings: Settings,
-    ) -> Health:
-        before = self.health.get(worker.id, Health())
+    ) -> WorkerHealth:
+        before = self.health.get(worker.name, WorkerHealth())
         if worker.active_jobs is None:
             # Not knowing whose jobs are whose, suspect it only when nothing moves at all.
             progress = queue.arrivals - queue.waiting
-            slots = sum(w.concurrency for w in snapshot.workers if w.state is WorkerState.READY)
+            slots = sum(w.slots for w in snapshot.workers.members if w.state is WorkerState.READY)
             full = queue.active >= slots
         else:
-            progress, full = worker.active_jobs, worker.active_jobs >= worker.concurrency
+            progress, full = worker.active_jobs, worker.active_jobs >= worker.slots
         starved = 0.0 if full or progress > before.progress else before.starved_seconds
         if queue.waiting and queue.oldest_wait_seconds >= STARVED_WAIT and not full:
             starved += trend.samples[-1].seconds
@@ -122,14 +123,19 @@ class PolicyState:
         oversized = (worker.memory_limit_used or 0) >= NEAR_MEMORY_LIMIT or (
             largest is not None and (worker.memory_bytes or 0) > largest
         )
-        return Health(starved, progress, _since(before.oversized_since, oversized, snapshot.now))
+        return WorkerHealth(
+            starved, progress, _since(before.oversized_since, oversized, snapshot.now)
+        )
 
     def keep_until(self, workers: int, settings: Settings) -> float:
         """When demand will have fitted in fewer than this many workers for long enough."""
         if self.known_since is None:
             return math.inf
         after = settings.scale_in.after
-        ends = (need.at + max(after, need.patience) for need in self.needs[max(0, workers - 1) :])
+        ends = (
+            cooldown.needed_at + max(after, cooldown.delay)
+            for cooldown in self.cooldowns[max(0, workers - 1) :]
+        )
         return max(self.known_since + after, max(ends, default=-math.inf))
 
     def having_healed(self, now: float) -> "PolicyState":

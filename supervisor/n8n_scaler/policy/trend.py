@@ -28,7 +28,7 @@ class Sample:
     arrived: int
     left: int
     demand: int
-    # A drain held the queue while demand flickered, so what piled up is no sign of more load.
+    # A drain fenced the queue among sub-second jobs, so what piled up is no sign of more load.
     fenced: bool
 
 
@@ -51,7 +51,7 @@ class Trend:
         kept = (sample for sample in self.samples if sample.at > now - CPU_WINDOW)
         last = (queue.arrivals, queue.demand) if queue else None
         demand, fenced = (
-            (queue.demand, queue.held and self.has_subsecond_jobs) if queue else (0, False)
+            (queue.demand, queue.fenced and self.has_subsecond_jobs) if queue else (0, False)
         )
         return Trend((*kept, Sample(now, seconds, cpu, boots, arrived, left, demand, fenced)), last)
 
@@ -79,8 +79,9 @@ class Trend:
         if not demand:
             # Jobs too short to be seen still need a worker.
             return min(1, self.samples[-1].arrived)
-        demand = self._without_flicker(demand)
-        wanted = math.floor(demand / NEARLY_FULL) + 1
+        demand = self._without_peaks(demand)
+        # A lone job is no sign of more to come, even where it fills a worker of concurrency 1.
+        wanted = math.floor(demand / NEARLY_FULL) + 1 if demand > 1 else 1
         for window in RATE_WINDOWS:
             if arriving := self._stream_rate(window):
                 leaving = sum(sample.left for sample in self._within(window)) / window
@@ -99,7 +100,7 @@ class Trend:
         fenced = any(sample.fenced for sample in self._within(window))
         return fenced or self.turns_over(1.0, 1.0) or self.turns_over(1.0, window)
 
-    def _without_flicker(self, demand: int) -> int:
+    def _without_peaks(self, demand: int) -> int:
         if not self.has_subsecond_jobs:
             return demand
         recent = sorted(s.demand for s in self._within(RATE_WINDOWS[0]) if not s.fenced) or [demand]

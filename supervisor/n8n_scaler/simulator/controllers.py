@@ -7,7 +7,8 @@ from typing import Protocol
 
 from n8n_scaler.config.schema import Settings
 from n8n_scaler.domain.decision import Action, Bounds, Decision
-from n8n_scaler.domain.lifecycle import StopCause, WorkerState
+from n8n_scaler.domain.lifecycle import WorkerState
+from n8n_scaler.domain.pool import Pool, Role
 from n8n_scaler.domain.readings import FinishedJob, HostReading, QueueReading
 from n8n_scaler.domain.snapshot import Overrides, Snapshot
 from n8n_scaler.domain.worker import Worker, WorkerCost
@@ -69,7 +70,7 @@ class ByRule:
         for _ in range(replicas - len(live)):
             world.start(world.server.concurrency)
         for replica in live[replicas:]:
-            world.drain(replica, fenced=False)
+            world.signal(replica)
         return self.rule.period
 
 
@@ -78,7 +79,7 @@ def fixed(workers: int) -> ByRule:
 
 
 class ByPolicy:
-    """Stands in for the daemon's loop and the fleet around the real policy."""
+    """Stands in for the daemon's loop and the reconciler around the real policy."""
 
     def __init__(
         self,
@@ -87,9 +88,9 @@ class ByPolicy:
         watch: Callable[[Snapshot, Decision], None] = lambda snapshot, decision: None,
     ) -> None:
         self._settings = settings
-        self._steering = overrides
+        self._overrides = overrides
         self._watch = watch
-        self._memory = PolicyState()
+        self._state = PolicyState()
         self._last_tick = -IDLE_TICK
         self._reported_jobs = 0
         self._cpu_seconds: dict[object, float] = {}
@@ -104,22 +105,23 @@ class ByPolicy:
 
     def act(self, world: World) -> float:
         snapshot = self._observe(world)
-        if not self._memory.trend.samples:
+        if not self._state.trend.samples:
             # The daemon was there before the load, and saw a quiet host.
-            _, self._memory = decide(
-                replace(snapshot, now=-CPU_WINDOW), self._settings, self._memory
-            )
-        decision, self._memory = decide(snapshot, self._settings, self._memory)
+            _, self._state = decide(replace(snapshot, now=-CPU_WINDOW), self._settings, self._state)
+        decision, self._state = decide(snapshot, self._settings, self._state)
         self._watch(snapshot, decision)
         for concurrency in decision.add:
-            world.start(concurrency)
-        if decision.action is Action.SCALE_IN:
-            target = next(r for r in world.replicas if str(r.number) == decision.target)
-            world.drain(target, fenced=True)
+            world.start(concurrency or world.server.concurrency)
+        target = next((r for r in world.replicas if r.name == decision.target), None)
+        if target and decision.action is Action.SCALE_IN:
+            world.cordon(target)
+        elif target and decision.action is Action.SCALE_OUT:
+            world.take_back(target)
+        world.signal_if_empty()
         return self._pause(world, decision)
 
     def _pause(self, world: World, decision: Decision) -> float:
-        states = [r.state for r in world.replicas if r.state is not WorkerState.STOPPED]
+        states = [r.state for r in world.replicas if r.state is not WorkerState.PARKED]
         if world.waiting or world.active or any(s is not WorkerState.READY for s in states):
             return BUSY_TICK
         rest = world.next_arrival - world.now
@@ -138,8 +140,7 @@ class ByPolicy:
         percent = {key: (used[key] - self._cpu_seconds.get(key, 0.0)) * scale for key in used}
         workers = tuple(
             Worker(
-                id=str(r.number),
-                name=f"worker-{r.number}",
+                name=r.name,
                 state=r.state,
                 concurrency=r.concurrency,
                 extra=r.number > server.compose_workers,
@@ -147,7 +148,7 @@ class ByPolicy:
                 memory_bytes=None if r.created_at is None else server.worker_memory_bytes,
                 cpu_percent=percent[r],
                 age_seconds=max(0.0, now - (r.created_at or 0) - server.create_seconds),
-                stop_cause=StopCause.PARKED if r.state is WorkerState.STOPPED else None,
+                goal=r.goal,
             )
             for r in world.replicas
         )
@@ -162,7 +163,7 @@ class ByPolicy:
         return Snapshot(
             now=now,
             queue=QueueReading(
-                len(world.waiting), world.active, oldest, world.arrivals, held=world.held
+                len(world.waiting), world.active, oldest, world.arrivals, fenced=world.fenced
             ),
             host=HostReading(
                 server.cores,
@@ -171,8 +172,9 @@ class ByPolicy:
                 percent["host"] / server.cores,
                 percent["boots"] / server.cores,
             ),
-            workers=workers,
-            cost=WorkerCost(server.concurrency, server.worker_budget_bytes),
+            workers=Pool(
+                Role.WORKER, workers, WorkerCost(server.concurrency, server.worker_budget_bytes)
+            ),
             finished_jobs=seen,
-            overrides=self._steering(now),
+            overrides=self._overrides(now),
         )

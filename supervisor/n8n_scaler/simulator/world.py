@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from n8n_scaler.domain.formatting import GIB, MIB
-from n8n_scaler.domain.lifecycle import WorkerState
+from n8n_scaler.domain.lifecycle import Goal, WorkerState
 from n8n_scaler.simulator.loads import Job, Load
 from n8n_scaler.simulator.machine import Machine, Process
 
@@ -45,10 +45,15 @@ class Replica:
     number: int
     concurrency: int
     state: WorkerState = WorkerState.STARTING
-    # None while it is stopped.
+    # None while it is parked.
     created_at: float | None = None
     jobs: int = 0
+    goal: Goal = Goal.SERVE
     process: Process = field(default_factory=Process)
+
+    @property
+    def name(self) -> str:
+        return f"worker-{self.number}"
 
 
 class World:
@@ -69,7 +74,7 @@ class World:
         self._last_number = workers
         # Redis serves the worker that has been asking for longest.
         self._asking = deque(self.replicas)
-        self._held_until = 0.0
+        self._fenced_until = 0.0
         self._main = Process()
         self._booting: list[Process] = []
         self._past_boot_cpu_seconds = 0.0
@@ -86,12 +91,12 @@ class World:
         return jobs[self.arrivals].arrival if self.arrivals < len(jobs) else math.inf
 
     @property
-    def held(self) -> bool:
-        return self.now < self._held_until
+    def fenced(self) -> bool:
+        return self.now < self._fenced_until
 
     @property
     def live(self) -> list[Replica]:
-        return [r for r in self.replicas if r.state in (WorkerState.STARTING, WorkerState.READY)]
+        return [r for r in self.replicas if r.state.live]
 
     @property
     def boot_cpu_seconds(self) -> float:
@@ -103,9 +108,9 @@ class World:
         return self._past_worker_seconds + sum(ages)
 
     def start(self, concurrency: int) -> None:
-        """Wakes a stopped worker, or else adds one."""
+        """Wakes a parked worker, or else adds one."""
         server = self.server
-        replica = next((r for r in self.replicas if r.state is WorkerState.STOPPED), None)
+        replica = next((r for r in self.replicas if r.state is WorkerState.PARKED), None)
         if replica is None:
             self._last_number += 1
             replica = Replica(self._last_number, concurrency)
@@ -120,15 +125,27 @@ class World:
         begin = partial(self.machine.compute, process, server.boot_cpu_seconds, ready)
         self.machine.after(server.create_seconds, begin)
 
-    def drain(self, replica: Replica, fenced: bool) -> None:
-        hold = self.server.fence_seconds if fenced and replica.state is WorkerState.READY else 0.0
-        replica.state = WorkerState.DRAINING
+    def cordon(self, replica: Replica) -> None:
+        own = replica.number <= self.server.compose_workers
+        replica.state, replica.goal = WorkerState.CORDONED, Goal.PARK if own else Goal.REMOVE
+
+    def take_back(self, replica: Replica) -> None:
+        replica.state, replica.goal = WorkerState.READY, Goal.SERVE
+
+    def signal_if_empty(self) -> None:
+        """One cordoned worker at a time, behind the fence."""
+        empty = (r for r in self.replicas if r.state is WorkerState.CORDONED and not r.jobs)
+        if not self.fenced and (replica := next(empty, None)):
+            self._fenced_until = self.now + self.server.fence_seconds
+            self.machine.after(self.server.fence_seconds, self._dispatch)
+            self.signal(replica, self.server.fence_seconds)
+
+    def signal(self, replica: Replica, delay: float = 0.0) -> None:
+        replica.state = WorkerState.STOPPING
         if replica in self._asking:
             self._asking.remove(replica)
-        self._held_until = max(self._held_until, self.now + hold)
-        self.machine.after(hold, self._dispatch)
         if not replica.jobs:
-            self.machine.after(hold + self.server.exit_seconds, partial(self._leave, replica))
+            self.machine.after(delay + self.server.exit_seconds, partial(self._leave, replica))
 
     def _booted(self, replica: Replica, process: Process) -> None:
         self._booting.remove(process)
@@ -142,7 +159,7 @@ class World:
         if replica.created_at is not None:
             self._past_worker_seconds += self.now - replica.created_at
         if replica.number <= self.server.compose_workers:
-            replica.state, replica.created_at = WorkerState.STOPPED, None
+            replica.state, replica.goal, replica.created_at = WorkerState.PARKED, Goal.SERVE, None
         else:
             self.replicas.remove(replica)
 
@@ -159,8 +176,8 @@ class World:
 
     def _dispatch(self) -> None:
         now = self.machine.now
-        while self.waiting and self._asking and not self.held:
-            job, replica = self.waiting.popleft(), self._asking.popleft()
+        while self.waiting and self._asking and not self.fenced:
+            job, replica = self.waiting.popleft(), self._next_asking()
             replica.jobs += 1
             self.active += 1
             if replica.jobs < replica.concurrency:
@@ -170,11 +187,18 @@ class World:
             cpu_seconds = job.cpu_seconds + self.server.job_cpu_seconds
             self.machine.compute(replica.process, cpu_seconds, idle)
 
+    def _next_asking(self) -> Replica:
+        """A cordoned worker gets a job only when no other has a free slot."""
+        uncordoned = (r for r in self._asking if r.state is not WorkerState.CORDONED)
+        replica = next(uncordoned, self._asking[0])
+        self._asking.remove(replica)
+        return replica
+
     def _finish(self, replica: Replica, job: Job, started: float) -> None:
         self.finished.append(Run(job.arrival, max(started, job.arrival), self.machine.now))
         self.active -= 1
         replica.jobs -= 1
-        if replica.state is WorkerState.DRAINING:
+        if replica.state is WorkerState.STOPPING:
             if not replica.jobs:
                 self.machine.after(self.server.exit_seconds, partial(self._leave, replica))
         elif replica.jobs == replica.concurrency - 1:

@@ -184,7 +184,7 @@ def test_a_newer_format_is_refused_untouched(tmp_path):
 def test_format_1_still_opens_and_takes_more(tmp_path):
     file = tmp_path / database.FILE_NAME
     with closing(sqlite3.connect(file)) as connection:
-        connection.executescript((Path(__file__).parent / "fixtures/history-v1.sql").read_text())
+        connection.executescript((Path(__file__).parent / "history-v1.sql").read_text())
     assert record(tmp_path, notice("later")) == []
     hour, busy = History(file).samples(*EVER)
     assert (hour.span, hour.arrivals, busy.peak_demand) == (HOUR, 24, 60)

@@ -18,33 +18,34 @@ FULL, CONTENDED = 80.0, 65.0
 
 
 @dataclass(frozen=True, slots=True)
-class Effort:
+class SmoothedCpu:
     percent: float = 0.0
     watched_seconds: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
-class Computing:
-    # Of each ready worker, by id.
-    efforts: Mapping[str, Effort] = field(default_factory=dict)
+class WorkerCpu:
+    # Of each ready worker, by name.
+    readings: Mapping[str, SmoothedCpu] = field(default_factory=dict)
 
-    def after(self, snapshot: Snapshot, seconds: float) -> "Computing":
-        share, efforts = 1 - math.exp(-seconds / SMOOTHING), {}
-        for worker in snapshot.workers:
+    def after(self, snapshot: Snapshot, seconds: float) -> "WorkerCpu":
+        share, readings = 1 - math.exp(-seconds / SMOOTHING), {}
+        for worker in snapshot.workers.members:
             if worker.state is WorkerState.READY:
-                before = self.efforts.get(worker.id, Effort())
-                change = min(100.0, worker.cpu_percent or 0.0) - before.percent
-                efforts[worker.id] = Effort(
-                    before.percent + share * change, before.watched_seconds + seconds
+                before = self.readings.get(worker.name, SmoothedCpu())
+                change = min(100.0, worker.cpu_percent or 0.0) - beforcpu.percent
+                readings[worker.name] = SmoothedCpu(
+                    beforcpu.percent + share * change, beforcpu.watched_seconds + seconds
                 )
-        return Computing(efforts)
+        return WorkerCpu(readings)
 
     @property
     def saturated(self) -> bool:
-        """Whether every worker is, but for those too new to tell."""
-        busy = [effort.percent > CONTENDED for effort in self.efforts.values()]
+        """Whether every worker keeps a core busy, but for those too new to tell."""
+        busy = [reading.percent > CONTENDED for reading in self.readings.values()]
         calm = (
-            e.percent <= CONTENDED and e.watched_seconds > SETTLING for e in self.efforts.values()
+            cpu.percent <= CONTENDED and cpu.watched_seconds > SETTLING
+            for cpu in self.readings.values()
         )
         return any(busy) and not any(calm)
 
@@ -54,11 +55,11 @@ class Computing:
         return min(self._threads(FULL, snapshot, cpu_limit), demand)
 
     def workers_kept(self, snapshot: Snapshot, cpu_limit: float) -> int:
-        """For very short jobs. Fewer could not catch up after the hold that a drain takes."""
-        return min(self._threads(CONTENDED, snapshot, cpu_limit), len(self.efforts))
+        """For very short jobs. Fewer could not catch up after a drain's fence."""
+        return min(self._threads(CONTENDED, snapshot, cpu_limit), len(self.readings))
 
     def _threads(self, percent_each: float, snapshot: Snapshot, cpu_limit: float) -> int:
-        filled = int(sum(effort.percent for effort in self.efforts.values()) // percent_each)
+        filled = int(sum(reading.percent for reading in self.readings.values()) // percent_each)
         if not filled or not snapshot.host:
             return 0
         return min(filled + 1, usable_cores(snapshot.host.cores, cpu_limit))
