@@ -1,64 +1,65 @@
-"""Asks the stack's own Postgres container, through its psql."""
+"""What the scaler asks of n8n's database, with the worker's own settings."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 
 from n8n_scaler.n8n.endpoints import DatabaseEndpoint
-from n8n_scaler.runtime.docker.engine import ENGINE_ERRORS, Engine, execute
+from n8n_scaler.n8n.postgres import Connection, DatabaseAway, DatabaseFull, DatabaseUnknown
 
-_FULL = ("too many clients", "connection slots are reserved", "too many connections")
-_NOT_INSTALLED = (126, 127)
+__all__ = ["Database", "DatabaseAway", "DatabaseFull", "DatabaseUnknown"]
 
-
-class DatabaseUnknown(Exception):
-    """It cannot be asked at all: managed, behind a pooler, or closed to us."""
-
-
-class DatabaseAway(DatabaseUnknown):
-    """It should answer and does not."""
-
-
-class DatabaseFull(DatabaseAway):
-    pass
+# Ids are given out before their rows commit, so the newest are read again each time.
+RECENT_IDS = 10_000
+# As many as one statement reads well within its timeout.
+IDS_AT_ONCE = 250_000
+_UNFINISHED_SUBWORKFLOW = "mode = 'integrated' AND status IN ('new', 'running')"
+# n8n has one way not to wait: the option doNotWaitToFinish of executeWorkflow().
+_MAY_NOT_WAIT = """
+node ->> 'disabled' IS DISTINCT FROM 'true' AND (
+  -- The Execute Sub-workflow node, unless it plainly waits. Either level may be an expression.
+  node ->> 'type' LIKE 'n8n-nodes-base.executeWorkflow%' AND (
+    (node #> '{parameters,options,waitForSubWorkflow}')::text <> 'true'
+    OR json_typeof(node #> '{parameters,options}') <> 'object')
+  -- A sub-workflow from a parameter, a file or a URL, whose nodes are in no table.
+  OR node ->> 'type' ~ '[.](execute|tool|retriever)Workflow(Tool)?$'
+    AND node #>> '{parameters,source}' <> 'database'
+  -- The LangChain Code node and community nodes can make the call themselves.
+  OR node ->> 'type' = '@n8n/n8n-nodes-langchain.code'
+  OR node ->> 'type' !~ '^(n8n-nodes-base|@n8n/n8n-nodes-langchain)[.]')
+"""
 
 
 class Database:
-    def __init__(self, engine: Engine, endpoint: DatabaseEndpoint | None) -> None:
-        self._engine, self._endpoint = engine, endpoint
+    """Safe to share between threads."""
 
-    def ask(self, sql: str) -> list[str]:
-        """The first row's values. `:executions` stands for n8n's table of executions."""
-        endpoint = self._endpoint
-        if not endpoint or not endpoint.container:
-            raise DatabaseUnknown
-        table = (endpoint.schema, f"{endpoint.table_prefix}execution_entity")
-        quoted = ".".join('"' + part.replace('"', '""') + '"' for part in table)
-        env = {
-            "PGHOST": "127.0.0.1",
-            "PGPORT": str(endpoint.port),
-            "PGUSER": endpoint.user,
-            "PGPASSWORD": endpoint.password,
-            "PGDATABASE": endpoint.database,
-            "PGAPPNAME": "n8n-scaler",
-            "PGCONNECT_TIMEOUT": "2",
-            "PGOPTIONS": "-c statement_timeout=2000 -c default_transaction_read_only=on",
-        }
-        command = ["psql", "-XAtwc", sql.replace(":executions", quoted)]
-        try:
-            output = execute(self._engine, endpoint.container.id, command, env)
-        except ENGINE_ERRORS:
-            raise DatabaseAway from None
-        if output.status == 0:
-            return output.text.strip().rpartition("\n")[2].split("|")
-        if any(phrase in output.text for phrase in _FULL):
-            raise DatabaseFull
-        away = any(word in output.text for word in ("timeout", "the database system is"))
-        raise DatabaseAway if away and output.status not in _NOT_INSTALLED else DatabaseUnknown
+    def __init__(
+        self, endpoint: DatabaseEndpoint | None, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self.endpoint = endpoint
+        self._opened = endpoint and Connection(endpoint, clock)
+        # Up to this id, only these executions can be running sub-workflows.
+        self._scanned_to = 0
+        self._unfinished: set[int] = set()
+
+    def close(self) -> None:
+        if self._opened:
+            self._opened.close()
+
+    def close_if_idle(self) -> None:
+        """Gives the connection back once it has gone unused for a while. Never blocks."""
+        if self._opened:
+            self._opened.close_if_idle()
 
     def connections(self) -> tuple[int, int] | None:
-        """Those in use, and the most that n8n's user may have."""
+        """Those in use, ours too, and the most that n8n's user may have. Raises DatabaseFull.
+
+        Unknown behind a pooler, where one more worker need not be one more connection.
+        """
         try:
-            used, limit = self.ask(
-                "SELECT count(*) - 1, current_setting('max_connections')::int - CASE"
+            if self._connection.is_pooled():
+                return None
+            [[used, limit]] = self._connection.query(
+                "SELECT count(*), current_setting('max_connections')::int - CASE"
                 " current_setting('is_superuser') WHEN 'on' THEN 0"
                 " ELSE current_setting('superuser_reserved_connections')::int END"
                 " FROM pg_stat_activity WHERE datid IS NOT NULL AND usesysid IS NOT NULL"
@@ -67,7 +68,7 @@ class Database:
             raise
         except DatabaseUnknown:
             return None
-        return int(used), int(limit)
+        return used, limit
 
     def free_connections(self) -> int | None:
         try:
@@ -83,23 +84,118 @@ class Database:
         workflows with one waiting now are left out, and so is anything over a day.
         """
         try:
-            (seconds,) = self.ask(
+            [[seconds]] = self._connection.query(
                 'WITH recent AS (SELECT "workflowId" AS workflow, status,'
-                ' "stoppedAt" - "startedAt" AS took FROM :executions ORDER BY id DESC LIMIT 20000)'
-                " SELECT extract(epoch FROM max(took)) FROM recent"
+                f' "stoppedAt" - "startedAt" AS took FROM {self._executions}'
+                " ORDER BY id DESC LIMIT 20000)"
+                " SELECT extract(epoch FROM max(took))::float8 FROM recent"
                 " WHERE status IN ('success', 'error') AND took < interval '1 day'"
                 " AND workflow NOT IN (SELECT workflow FROM recent WHERE status = 'waiting')"
             )
         except DatabaseUnknown:
             return None
-        return float(seconds) if seconds else None
+        return None if seconds is None else float(seconds)
 
-    def has_begun(self, execution_ids: Iterable[int]) -> bool:
-        """Whether a worker has recorded the start of each, and no query is waiting for a lock."""
-        ids = ",".join(map(str, execution_ids)) or "NULL"
-        (pending,) = self.ask(
-            f"SELECT EXISTS (SELECT FROM :executions WHERE id IN ({ids}) AND status = 'new')"
-            " OR EXISTS (SELECT FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
+    def running_subworkflows(self, since: float) -> dict[int, float]:
+        """The Unix time at which each was created, by id, of those created since then.
+
+        No index serves this in every n8n, so the first call reads the table and later ones only
+        what is new. An old one that wakes from a long Wait is missed, and is a queue job by then.
+        """
+        with self._connection.exclusive():
+            self._scan_settled_ids()
+            rows = self._connection.query(
+                f'SELECT id, extract(epoch FROM "createdAt")::float8 FROM {self._executions}'
+                f" WHERE (id > {self._scanned_to} OR id IN ({_listed(self._unfinished)}))"
+                f" AND {_UNFINISHED_SUBWORKFLOW}"
+            )
+            self._unfinished.intersection_update(number for number, _ in rows)
+        return {number: created for number, created in rows if created >= since}
+
+    def _scan_settled_ids(self) -> None:
+        [[first, last]] = self._connection.query(
+            f"SELECT coalesce(min(id), 0), coalesce(max(id), 0) FROM {self._executions}"
+        )
+        settled = max(0, last - RECENT_IDS)
+        # It steps back when the table has been emptied or restored.
+        self._scanned_to = min(max(self._scanned_to, first - 1), settled)
+        while self._scanned_to < settled:
+            end = min(self._scanned_to + IDS_AT_ONCE, settled)
+            rows = self._connection.query(
+                f"SELECT id FROM {self._executions}"
+                f" WHERE id > {self._scanned_to} AND id <= {end} AND {_UNFINISHED_SUBWORKFLOW}"
+            )
+            self._unfinished.update(number for (number,) in rows)
+            self._scanned_to = end
+
+    def statuses(self, ids: Iterable[int]) -> dict[int, str]:
+        """Of those executions that have a row."""
+        select = f"SELECT id, status FROM {self._executions} WHERE id IN ({_listed(ids)})"
+        return {number: status for number, status in self._connection.query(select)}
+
+    def has_lock_waits(self) -> bool:
+        [[waits]] = self._connection.query(
+            "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
             " AND datname = current_database() AND query_start < now() - interval '0.1 s')"
         )
-        return pending == "f"
+        return bool(waits)
+
+    def starts_unawaited_subworkflows(self) -> bool:
+        """True unless it is certain that no workflow that can run does."""
+        return any(
+            self._connection.query(
+                f"SELECT 1 FROM ({source}) AS workflow (nodes),"
+                f" json_array_elements(nodes::json) AS node WHERE {_MAY_NOT_WAIT} LIMIT 1"
+            )
+            for source in self._runnable_nodes()
+        )
+
+    def _runnable_nodes(self) -> list[str]:
+        """Queries for the nodes of drafts, of published versions and of unfinished executions."""
+        workflows = self._table("workflow_entity")
+        sources = [f"SELECT nodes FROM {workflows}"]
+        # Older versions have neither column, and run the draft.
+        for table, column in (
+            (workflows, "activeVersionId"),
+            (self._table("workflow_published_version"), "publishedVersionId"),
+        ):
+            if self._has_column(table, column):
+                sources.append(
+                    f"SELECT nodes FROM {self._table('workflow_history')}"
+                    f' WHERE "versionId" IN (SELECT "{column}" FROM {table})'
+                )
+        # An execution keeps the workflow as it was when it began.
+        sources.append(
+            f"""SELECT "workflowData" -> 'nodes' FROM {self._table("execution_data")}"""
+            f' WHERE "executionId" = ANY (ARRAY(SELECT id FROM {self._executions}'
+            " WHERE status IN ('new', 'running', 'waiting')))"
+        )
+        return sources
+
+    def _has_column(self, table: str, column: str) -> bool:
+        from pg8000.native import literal
+
+        return bool(
+            self._connection.query(
+                f"SELECT 1 FROM pg_attribute WHERE attrelid = to_regclass({literal(table)})"
+                f" AND attname = {literal(column)}"
+            )
+        )
+
+    @property
+    def _connection(self) -> Connection:
+        if not self._opened:
+            raise DatabaseUnknown("it is not Postgres")
+        return self._opened
+
+    @property
+    def _executions(self) -> str:
+        return self._table("execution_entity")
+
+    def _table(self, name: str) -> str:
+        parts = (self.endpoint.schema, self.endpoint.table_prefix + name) if self.endpoint else ()
+        return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
+
+
+def _listed(ids: Iterable[int]) -> str:
+    return ",".join(str(int(number)) for number in ids) or "NULL"

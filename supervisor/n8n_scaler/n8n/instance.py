@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from n8n_scaler.n8n.process import Process, Role
+from n8n_scaler.domain.pool import Role
+from n8n_scaler.n8n.images import version_of
+from n8n_scaler.n8n.process import Process
 from n8n_scaler.runtime.container import Container
 
 CONCURRENCY_LIMIT = "N8N_CONCURRENCY_PRODUCTION_LIMIT"
@@ -14,6 +16,8 @@ SHUTDOWN_TIMEOUT = "N8N_GRACEFUL_SHUTDOWN_TIMEOUT"
 OLD_SHUTDOWN_TIMEOUT = "QUEUE_WORKER_TIMEOUT"
 DEFAULT_CONCURRENCY = 10
 DEFAULT_SHUTDOWN_TIMEOUT = 30
+# One shorter than this is blanked only as a whole word: `n8n` is also part of `n8n-worker-1`.
+SHORT_SECRET = 6
 
 _SECRET_NAME = re.compile("PASS|SECRET|KEY|TOKEN|CREDENTIAL|AUTH|DSN|OVERWRITE_DATA", re.I)
 _PASSWORD_IN_URL = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
@@ -85,7 +89,8 @@ class Instance:
     def shutdown_timeout(self) -> float:
         """How long after a signal n8n exits by itself, whatever still runs."""
         if self.role is Role.WORKER and (old := self.env.get(OLD_SHUTDOWN_TIMEOUT)):
-            digits = re.match(r"\s*(\d+)", old)
+            # From 2.41 a value such as 600s is invalid. Before, the unit was ignored.
+            digits = re.match(r"\s*(\d+)" if self.is_before((2, 41)) else r"\s*(\d+)\s*$", old)
             return (digits and int(digits[1])) or DEFAULT_SHUTDOWN_TIMEOUT
         return self.number(SHUTDOWN_TIMEOUT, DEFAULT_SHUTDOWN_TIMEOUT)
 
@@ -94,8 +99,13 @@ class Instance:
         return max(1, int(self.number("DB_POSTGRESDB_POOL_SIZE", 2)))
 
     @property
+    def has_broker(self) -> bool:
+        """Without one, Code nodes run in n8n's own process and no runner can connect."""
+        return not self.is_before((2, 0)) or self.flag("N8N_RUNNERS_ENABLED")
+
+    @property
     def external_runners(self) -> bool:
-        return self.choice("N8N_RUNNERS_MODE", "internal") == "external"
+        return self.has_broker and self.choice("N8N_RUNNERS_MODE", "internal") == "external"
 
     @property
     def broker_port(self) -> int:
@@ -104,36 +114,29 @@ class Instance:
     @property
     def folder(self) -> str:
         home = self.env.get("N8N_USER_FOLDER") or self.env.get("HOME")
-        root = self.container.raw["Config"].get("User", "").split(":")[0] in ("", "0", "root")
+        root = self.container.user.split(":")[0] in ("", "0", "root")
         return f"{(home or ('/root' if root else '/home/node')).rstrip('/')}/.n8n"
 
     @cached_property
     def version(self) -> str | None:
         return version_of(self.container)
 
+    def is_before(self, version: tuple[int, ...]) -> bool:
+        """An unknown version counts as current."""
+        return bool(self.version and tuple(map(int, self.version.split("."))) < version)
+
     def same_version(self, other: "Instance") -> bool:
         """True unless the two are known to differ."""
         return not (self.version and other.version) or self.version == other.version
 
     def redact(self, text: str) -> str:
-        """Blanks this instance's secrets, for text that comes from its container."""
+        """Blanks its secrets in text from a container or from Compose. Not for our own words."""
         names = {name.removesuffix("_FILE") for name in self.env if _SECRET_NAME.search(name)}
         secrets = {self.text(name) for name in names}
         secrets.update(_PASSWORD_IN_URL.findall(" ".join([*self.env.values(), text])))
         for secret in sorted(secrets - {"", "true", "false"}, key=len, reverse=True):
-            text = text.replace(secret, "***")
+            pattern = re.escape(secret)
+            if len(secret) < SHORT_SECRET:
+                pattern = rf"(?<![\w-]){pattern}(?![\w-])"
+            text = re.sub(pattern, "***", text)
         return text
-
-
-def version_of(container: Container) -> str | None:
-    return version_in(container.image, container.labels)
-
-
-def version_in(image: str, labels: Mapping[str, str]) -> str | None:
-    """n8n's version, where the image is n8n's or built on it."""
-    pattern = r"(\d+\.\d+\.\d+)"
-    if labels.get("org.opencontainers.image.title", "").lower() in ("n8n", "runners"):
-        found = re.match(pattern, labels.get("org.opencontainers.image.version", ""))
-    else:
-        found = re.search(rf"n8nio/(?:n8n|runners):{pattern}", image)
-    return found[1] if found else None

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import PurePosixPath
 
-from docker.errors import APIError
-
-from n8n_scaler.runtime import marks
-from n8n_scaler.runtime.container import Container, parse_env
-from n8n_scaler.runtime.docker.engine import Engine, execute
+from n8n_scaler.domain.pool import Role
+from n8n_scaler.n8n.images import is_from_n8n, is_official
+from n8n_scaler.runtime.container import Container
+from n8n_scaler.runtime.errors import RuntimeRefused
+from n8n_scaler.runtime.interface import Runtime
+from n8n_scaler.runtime.marks import Intent
 
 # POSIX sh that leaves n8n's process id in $pid, or nothing. The oldest match wins: a workflow
 # may itself run the n8n command. Task runners and npx are node too, but not given bin/n8n.
@@ -33,12 +33,10 @@ _SHOW = (
 _PASS_THROUGH = {"tini", "dumb-init", "docker-init", "--", "-g", "-s", "node", "n8n"}
 _OFFICIAL_ENTRYPOINT = ["tini", "--", "/docker-entrypoint.sh"]
 _N8N_VARIABLE = re.compile("N8N_|QUEUE_BULL_|EXECUTIONS_MODE|DB_POSTGRESDB_")
-
-
-class Role(StrEnum):
-    MAIN = "start"
-    WORKER = "worker"
-    WEBHOOK = "webhook"
+# The same processes as FIND_N8N finds.
+_N8N_PROCESS = re.compile(r"(\S*/)?node\s(.*\s)?\S*bin/n8n(\s|$)")
+_N8N_IN_SCRIPT = re.compile(r"\bn8n\s+((?:worker|webhook|start)\b[^;&|\n]*)")
+_N8N_PROGRAM = "/usr/local/bin/n8n"
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,33 +49,75 @@ class Process:
 
 
 def may_be_n8n(container: Container) -> bool:
+    """Whether it is worth a look, as n8n or a runner. It proves nothing."""
     described = " ".join([container.image, *container.command]).lower()
-    titled = container.labels.get("org.opencontainers.image.title", "").lower() == "n8n"
-    return titled or "n8n" in described or any(map(_N8N_VARIABLE.match, container.env))
+    named = "n8n" in described or "task-runner" in described
+    return named or is_from_n8n(container) or any(map(_N8N_VARIABLE.match, container.env))
 
 
-def identify(engine: Engine, container: Container) -> Process | None:
-    """The n8n server that the container runs, if it runs one."""
-    if not may_be_n8n(container):
-        return None
+def is_n8n(command_line: str) -> bool:
+    return bool(_N8N_PROCESS.match(command_line))
+
+
+def from_command(container: Container) -> Process | None:
+    """The n8n server that its command starts, where no script of the user's comes between."""
     arguments = _plain_arguments(container.command)
-    if arguments is not None and not _own_entrypoint(container):
-        return _process(arguments, container.env)
-    if container.status == "running" and (process := _look_inside(engine, container)):
-        return process
-    role = container.labels.get(marks.ROLE)
-    if container.mark and not role and container.mark.intent is marks.Intent.PARKED:
-        role = Role.WORKER
-    text = re.search(r"\bn8n\s+((?:worker|webhook|start)\b[^;&|\n]*)", " ".join(container.command))
-    words = arguments or (text[1].split() if text else [role] if role else arguments)
-    return None if words is None else _process(words, container.env, guessed=True)
+    if arguments is None or _own_entrypoint(container):
+        return None
+    return _process(arguments, container.env)
+
+
+def from_inside(runtime: Runtime, container: Container, processes: list[str]) -> Process | None:
+    """The n8n server among its processes, with the variables that its wrapper gave it."""
+    command, _, environ = _run_script(runtime, container, _SHOW).partition("\x01")
+    # Without a shell in the container, the list of processes has to do.
+    words = command.rstrip("\0").split("\0") if environ else next(filter(is_n8n, processes)).split()
+    script = next((i for i, word in enumerate(words) if word.endswith("bin/n8n")), len(words))
+    env = dict(pair.split("=", 1) for pair in environ.split("\0") if "=" in pair)
+    return _process(words[script + 1 :], env or container.env)
+
+
+def from_wrapper(runtime: Runtime, container: Container) -> Process | None:
+    """What its command says that it will start. Another program's may read the same."""
+    words = _plain_arguments(container.command)
+    if words is None and (text := _N8N_IN_SCRIPT.search(" ".join(container.command))):
+        words = text[1].split()
+    if words is None or not _has_n8n(runtime, container):
+        return None
+    return _process(words, container.env, guessed=True)
+
+
+def from_marks(runtime: Runtime, container: Container) -> Process | None:
+    """What we knew it to be when we made or parked it."""
+    if container.role in list(Role):
+        return _process([str(container.role)], container.env, guessed=True)
+    if container.mark and container.mark.intent is Intent.PARKED and _has_n8n(runtime, container):
+        return _process([Role.WORKER], container.env, guessed=True)
+    return None
+
+
+def run_beside_n8n(runtime: Runtime, container: Container, script: str) -> str:
+    """A shell script's output. Nothing is run where n8n is not among the processes."""
+    runs_n8n = container.running and any(map(is_n8n, runtime.processes(container)))
+    return _run_script(runtime, container, script) if runs_n8n else ""
+
+
+def _run_script(runtime: Runtime, container: Container, script: str) -> str:
+    try:
+        return runtime.execute(container, ["sh", "-c", script]).text
+    except RuntimeRefused:
+        return ""
+
+
+def _has_n8n(runtime: Runtime, container: Container) -> bool:
+    return is_from_n8n(container) or runtime.has_path(container, _N8N_PROGRAM)
 
 
 def _own_entrypoint(container: Container) -> bool:
     """Whether the official entrypoint's path may hold a script of the user's."""
     script = _OFFICIAL_ENTRYPOINT[-1]
-    mounted = any(mount["Destination"] == script for mount in container.raw.get("Mounts") or [])
-    return script in container.command and (mounted or "n8nio/n8n" not in container.image)
+    mounted = any(mount.target == script for mount in container.mounts)
+    return script in container.command and (mounted or not is_official(container.image))
 
 
 def is_wrapped(container: Container) -> bool:
@@ -85,8 +125,9 @@ def is_wrapped(container: Container) -> bool:
     return _plain_arguments(container.command) is None
 
 
-def _plain_arguments(command: list[str]) -> list[str] | None:
+def _plain_arguments(words: Sequence[str]) -> list[str] | None:
     """n8n's arguments, where nothing but an init or the official entrypoint comes before it."""
+    command = list(words)
     if command[:1] and command[0].endswith("docker-init"):
         command = command[2:]
     if command[:3] == _OFFICIAL_ENTRYPOINT:
@@ -97,19 +138,6 @@ def _plain_arguments(command: list[str]) -> list[str] | None:
         if PurePosixPath(word).name not in _PASS_THROUGH:
             break
     return None
-
-
-def _look_inside(engine: Engine, container: Container) -> Process | None:
-    try:
-        output = execute(engine, container.id, ["sh", "-c", _SHOW])
-    except APIError:
-        return None
-    if output.status != 0:
-        return None
-    command, _, environ = output.text.partition("\x01")
-    words = command.rstrip("\0").split("\0")
-    script = next((i for i, word in enumerate(words) if word.endswith("bin/n8n")), len(words))
-    return _process(words[script + 1 :], parse_env(environ.split("\0")) or container.env)
 
 
 def _process(arguments: list[str], env: Mapping[str, str], guessed: bool = False) -> Process | None:

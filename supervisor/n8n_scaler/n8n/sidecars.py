@@ -5,41 +5,58 @@ one shared env_file gives Postgres the broker's address too.
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from urllib.parse import urlsplit
 
-from docker.errors import APIError
-
-from n8n_scaler.runtime import marks
+from n8n_scaler.n8n.images import is_from_n8n
 from n8n_scaler.runtime.container import Container
-from n8n_scaler.runtime.docker.engine import Engine
+from n8n_scaler.runtime.interface import Runtime
+from n8n_scaler.runtime.marks import Kind
 
 BROKER_URI = "N8N_RUNNERS_TASK_BROKER_URI"
-_RUNNER = re.compile(r"(^|[\s/])task-runner-launcher(\s|$)|@n8n/task-runner/dist/start\.js")
+LAUNCHER = "task-runner-launcher"
+SHELLS = frozenset({"sh", "ash", "bash", "dash", "zsh"})
+_BEFORE_A_PROGRAM = SHELLS | {"tini", "dumb-init", "docker-init", "exec", "env", "node"}
+_JAVASCRIPT_RUNNER = re.compile(r"(@n8n/task-runner|task-runner-javascript)/dist/start\.js$")
 
 
-def runs_a_runner(engine: Engine, container: Container) -> bool:
-    """By its command, or else by its processes, which Docker lists without entering it."""
-    if _RUNNER.search(" ".join(container.command)):
-        return True
-    if container.status != "running" or not any(
-        n.startswith("N8N_RUNNERS_") for n in container.env
-    ):
+def is_launcher(command: Sequence[str]) -> bool:
+    """Whether the program that these words run is a runner: `cp` of one is not."""
+    for word in command:
+        name = PurePosixPath(word).name
+        if name == LAUNCHER or _JAVASCRIPT_RUNNER.search(word):
+            return True
+        if not (name in _BEFORE_A_PROGRAM or word.startswith("-") or "=" in word):
+            break
+    return False
+
+
+def starts_runner(script: str) -> bool:
+    """Whether a command line or a shell script does."""
+    return any(is_launcher(command.split()) for command in re.split(r"[;&|\n]", script))
+
+
+def script_starts_runner(runtime: Runtime, container: Container) -> bool:
+    """For a stopped container, which has no processes to show. Reads its wrapper's file."""
+    if not is_from_n8n(container):
         return False
-    try:
-        processes = engine.top(container.id)["Processes"] or ()
-    except APIError:
-        return False
-    return any(_RUNNER.search(process[-1]) for process in processes)
+    words = container.command
+    scripts = (
+        word
+        for before, word in zip(("", *words), words, strict=False)
+        if word.startswith("/") and (word.endswith(".sh") or PurePosixPath(before).name in SHELLS)
+    )
+    return any(starts_runner(runtime.read_file(container, path) or "") for path in scripts)
 
 
 @dataclass(frozen=True)
 class Sidecar:
     container: Container
-    # The ids of the workers that it may connect to. Several means a shared name, and no
-    # worker can rely on it.
-    worker_ids: frozenset[str]
+    # The ids of the workers or mains that it may connect to. Several means a shared name, and
+    # none of them can rely on it.
+    owner_ids: frozenset[str]
 
 
 def broker_host(container: Container) -> str:
@@ -51,18 +68,19 @@ def broker_host(container: Container) -> str:
 
 
 def find_sidecars(
-    others: Sequence[Container], workers: Sequence[Container], runner_services: Collection[str]
+    others: Sequence[Container], runners: Sequence[Container], owners: Sequence[Container]
 ) -> tuple[Sidecar, ...]:
-    """A copy of ours whose worker is gone, or that is no runner, is listed with no worker."""
-    replaced = {worker.labels.get(marks.REPLACES) for worker in workers}
+    """A copy of ours whose worker is gone, or that is no runner, is listed with no owner."""
     found = []
     for container in others:
-        host = broker_host(container)
-        ids = {w.id for w in workers if container.shares_network_of(w)} or {
-            w.id for w in workers if w.id not in replaced and w.network_answering(host, container)
-        }
-        if container.service not in runner_services:
-            ids = set()
-        if ids or container.labels.get(marks.KIND) == marks.Kind.SIDECAR:
-            found.append(Sidecar(container, frozenset(ids)))
+        ids = _owner_ids(container, owners) if container in runners else frozenset()
+        if ids or container.kind is Kind.SIDECAR:
+            found.append(Sidecar(container, ids))
     return tuple(found)
+
+
+def _owner_ids(runner: Container, owners: Sequence[Container]) -> frozenset[str]:
+    replaced, host = {owner.replaces for owner in owners}, broker_host(runner)
+    return frozenset(o.id for o in owners if runner.shares_network_of(o)) or frozenset(
+        o.id for o in owners if host and o.id not in replaced and o.network_answering(host, runner)
+    )
