@@ -1,27 +1,30 @@
 """What a deploy would change, and whether it may."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from docker.errors import NotFound
-
 from n8n_scaler.domain.errors import ScalerError
-from n8n_scaler.n8n.instance import version_in, version_of
-from n8n_scaler.n8n.sidecars import find_sidecars
+from n8n_scaler.domain.pool import Role
+from n8n_scaler.n8n.images import version_in
 from n8n_scaler.n8n.stack import Stack
-from n8n_scaler.runtime import marks
-from n8n_scaler.runtime.container import Container, parse_env
-from n8n_scaler.runtime.docker.compose import ComposeFiles
-from n8n_scaler.runtime.docker.engine import Engine
+from n8n_scaler.runtime.container import Container
+from n8n_scaler.runtime.interface import Definition, ProjectFiles
 
 KEY = "N8N_ENCRYPTION_KEY"
+# A new worker that started before the main would race it to migrate the database.
+ORDER = (Role.MAIN, Role.WEBHOOK, Role.WORKER)
+
+
+class Refused(ScalerError):
+    def __init__(self, why: str) -> None:
+        super().__init__(f"{why} Nothing was changed.")
 
 
 @dataclass(frozen=True)
 class Change:
-    """Of one container. Names variables, never their values."""
+    """Of one service. Names variables, never their values."""
 
-    container: Container
+    service: str
     versions: tuple[str | None, str | None]
     new_image: bool
     variables: tuple[str, ...]
@@ -32,53 +35,134 @@ class Change:
         parts = parts or (["a new image"] if self.new_image else [])
         parts += [f"variables {', '.join(self.variables)}"] if self.variables else []
         unchanged = f" (stays on {old})" if old and old == new else ""
-        return f"{self.container.service}: {'; '.join(parts) or 'command or options'}{unchanged}"
+        return f"{self.service}: {'; '.join(parts) or 'command or options'}{unchanged}"
 
 
-def deployable(stack: Stack, files: ComposeFiles) -> list[Container]:
-    """n8n's own containers and their sidecars, as far as the file still has them."""
-    ids = {i.container.id for i in (*stack.mains, *stack.webhooks, *stack.workers)}
-    ids |= {sidecar.container.id for sidecar in stack.sidecars}
-    ids |= {container.id for container in runners_of_mains(stack)}
+@dataclass(frozen=True, repr=False)
+class Unit:
+    """An n8n container and its runners, which are replaced together."""
+
+    role: Role
+    container: Container
+    runners: tuple[Container, ...]
+
+    @property
+    def members(self) -> tuple[Container, ...]:
+        return self.container, *self.runners
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    # Those to be replaced, in order.
+    units: tuple[Unit, ...]
+    # By service.
+    changes: Mapping[str, Change]
+
+    @property
+    def mains(self) -> list[Container]:
+        return [unit.container for unit in self.units if unit.role is Role.MAIN]
+
+    @property
+    def olds(self) -> list[Container]:
+        """One container of each service to stage."""
+        return list(_by_service(self.units).values())
+
+    def describe(self) -> list[str]:
+        along = "unchanged, but replaced along with a service that it is tied to"
+        return [
+            self.changes[name].describe() if name in self.changes else f"{name}: {along}"
+            for name in _by_service(self.units)
+        ]
+
+
+def services(stack: Stack, files: ProjectFiles) -> list[str]:
+    """n8n's own and its runners', as far as the files still have them."""
+    return list(_by_service(_units(stack, files)))
+
+
+def plan(stack: Stack, files: ProjectFiles) -> Plan:
+    """Raises Refused for whatever can be known to go wrong before the main is touched."""
+    units = _units(stack, files)
+    definitions = {name: files.definition(name) for name in _by_service(units)}
+    changes: dict[str, Change] = {}
+    own = {c.id: c for unit in units for c in unit.members if not c.temporary}
+    # A service of which only our copies are left is judged by one of them.
+    own |= {c.id: c for c in _by_service(units).values()}
+    for container in own.values():
+        if change := _change(container, definitions[container.service], files):
+            changes.setdefault(container.service, change)
+    chosen: list[Unit] = []
+    for unit in units:
+        names, replaced = {c.service for c in unit.members}, _by_service(chosen).keys()
+        borrowed = {other for name in names for other in definitions[name].volumes_from}
+        if names & changes.keys() or borrowed & replaced:
+            _refuse_unreplaceable(stack, unit, definitions)
+            chosen.append(unit)
+    if chosen:
+        _refuse_mixed_versions(units, definitions)
+    return Plan(tuple(chosen), changes)
+
+
+def _units(stack: Stack, files: ProjectFiles) -> list[Unit]:
+    instances = (stack.model_for(instance) for role in ORDER for instance in stack.pool(role))
     return [
-        c for c in stack.containers if c.id in ids and not c.temporary and files.defines(c.service)
+        Unit(role, c, tuple(r for r in stack.sidecar_models(c) if files.defines(r.service)))
+        for c, role in {instance.container: instance.role for instance in instances}.items()
+        if files.defines(c.service)
     ]
 
 
-def runners_of_mains(stack: Stack) -> list[Container]:
-    others = [c for c in stack.containers if not stack.instance(c.id)]
-    found = find_sidecars(others, [m.container for m in stack.mains], stack.runner_services)
-    return [sidecar.container for sidecar in found if sidecar.worker_ids]
-
-
-def changes(engine: Engine, stack: Stack, files: ComposeFiles) -> dict[str, Change]:
-    """By container id."""
-    hashes, found = files.hashes(), {}
-    for container in deployable(stack, files):
-        name = files.image(container.service)
-        try:
-            image = engine.inspect_image(name)
-        except NotFound:
-            raise ScalerError(
-                f"The image {name} of {container.service} is not here and could not be pulled. "
-                "Correct its name, or build it with `docker compose build`. Nothing was changed."
-            ) from None
-        old = container.env_as_written(container.env)
-        written = files.environment(container.service)
-        new = parse_env(image["Config"].get("Env") or [])
-        new |= {key: value for key, value in written.items() if value is not None}
-        _refuse_losses(container.service, old, new, written, files.unset_variables)
-        variables = tuple(sorted(k for k in old.keys() | new.keys() if old.get(k) != new.get(k)))
-        new_image = image["Id"] != container.image_id
-        # Compose hashes a shared network by the id of the container that owns it.
-        comparable = not container.network_mode.startswith("container:")
-        rehashed = comparable and hashes[container.service] != container.labels.get(
-            marks.CONFIG_HASH
-        )
-        if new_image or variables or rehashed:
-            versions = version_of(container), version_in(name, image["Config"].get("Labels") or {})
-            found[container.id] = Change(container, versions, new_image, variables)
+def _by_service(units: Sequence[Unit]) -> dict[str, Container]:
+    """The first container of each, and one that Compose made where there is one."""
+    found: dict[str, Container] = {}
+    for container in (container for unit in units for container in unit.members):
+        if found.setdefault(container.service, container).temporary and not container.temporary:
+            found[container.service] = container
     return found
+
+
+def _change(container: Container, definition: Definition, files: ProjectFiles) -> Change | None:
+    if definition.image_id is None:
+        raise Refused(
+            f"The image {definition.image} of {container.service} is not here and could not be "
+            "pulled. Correct its name, or build it with `docker compose build`."
+        )
+    old = container.env_as_written(container.env)
+    new = {**definition.image_env, **{k: v for k, v in definition.env.items() if v is not None}}
+    _refuse_losses(container.service, old, new, definition.env, files.unset_variables)
+    variables = tuple(sorted(k for k in old.keys() | new.keys() if old.get(k) != new.get(k)))
+    new_image = definition.image_id != container.image_id
+    if not (new_image or variables or files.is_redefined(container)):
+        return None
+    versions = version_in(container.image, container.labels), _version(definition)
+    return Change(container.service, versions, new_image, variables)
+
+
+def _version(definition: Definition) -> str | None:
+    return version_in(definition.image, definition.image_labels)
+
+
+def _refuse_unreplaceable(stack: Stack, unit: Unit, definitions: Mapping[str, Definition]) -> None:
+    for container in unit.members:
+        if why := definitions[container.service].why_not_copyable:
+            raise Refused(why)
+        if bystanders := stack.bystanders_of(container):
+            raise Refused(
+                f"{', '.join(c.name for c in bystanders)} shares the network of {container.name} "
+                "and would lose it. Give it a network of its own, or apply the change with "
+                "`docker compose up -d` while nothing runs."
+            )
+
+
+def _refuse_mixed_versions(units: Sequence[Unit], definitions: Mapping[str, Definition]) -> None:
+    versions = {u.container.service: _version(definitions[u.container.service]) for u in units}
+    known = {name: version for name, version in versions.items() if version}
+    if len(set(known.values())) > 1:
+        each = ", ".join(f"{name} {version}" for name, version in known.items())
+        raise Refused(
+            f"n8n would run in different versions ({each}), which it does not support. "
+            "Give these services the same version in the Compose file."
+        )
 
 
 def _refuse_losses(
@@ -86,7 +170,7 @@ def _refuse_losses(
     old: Mapping[str, str],
     new: Mapping[str, str],
     written: Mapping[str, str | None],
-    unset: list[str],
+    unset: Sequence[str],
 ) -> None:
     lost = [
         name
@@ -95,14 +179,14 @@ def _refuse_losses(
     ]
     if lost:
         hint = f" ({', '.join(unset)} is not set in this shell)" if unset else ""
-        raise ScalerError(
+        raise Refused(
             f"{service} would lose {', '.join(lost)}{hint}. Export it or put it in .env; if it "
-            "should go, delete its line from the Compose file. Nothing was changed."
+            "should go, delete its line from the Compose file."
         )
     if old.get(KEY) and new.get(KEY, "" if f"{KEY}_FILE" not in new else old[KEY]) != old[KEY]:
-        raise ScalerError(
+        raise Refused(
             f"{service} would lose its {KEY}, and could no longer read any stored credential. "
-            "Restore the key in the Compose file or this shell. Nothing was changed."
+            "Restore the key in the Compose file or this shell."
         )
 
 

@@ -62,7 +62,7 @@ class Copy:
     stop_timeout: int | None = None
     # A temporary copy that a proxy must find under its service's name.
     service_alias: bool = False
-    # Where to mount a volume that all copies of this image share, with a folder that all may write.
+    # A folder that all may write. Its parent is a volume that all copies of this image share.
     cache_folder: str | None = None
 
 
@@ -100,6 +100,10 @@ class Definition:
     image_env: Mapping[str, str]
     # None for a variable that is to come from the shell, where it is not set.
     env: Mapping[str, str | None]
+    # A sentence with the cause and the fix, if a faithful container cannot be made from it.
+    why_not_copyable: str | None = None
+    # The services whose containers' volumes it mounts.
+    volumes_from: frozenset[str] = frozenset()
 
 
 class ProjectFiles(Protocol):

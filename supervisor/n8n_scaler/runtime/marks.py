@@ -7,18 +7,14 @@ import re
 from dataclasses import dataclass
 from enum import StrEnum
 
-PROJECT = "com.docker.compose.project"
-SERVICE = "com.docker.compose.service"
-NUMBER = "com.docker.compose.container-number"
-CONFIG_HASH = "com.docker.compose.config-hash"
-VOLUME = "com.docker.compose.volume"
-ONE_OFF = "com.docker.compose.oneoff"
-
 KIND = "n8n-scaler.kind"
 ROLE = "n8n-scaler.role"
 REPLACES = "n8n-scaler.replaces"
 # JSON: what the user wrote, for each thing that a copy changes.
 AS_WRITTEN = "n8n-scaler.as-written"
+# On a staged container: its project, and as JSON the name and labels that it would have there.
+STAGED_FOR = "n8n-scaler.staged-for"
+STAGED_AS = "n8n-scaler.staged-as"
 
 
 class Kind(StrEnum):
@@ -30,7 +26,7 @@ class Kind(StrEnum):
 
 class Intent(StrEnum):
     DRAINING = "draining"  # to be removed
-    REPLACING = "replacing"  # to be succeeded under its own name
+    REPLACING = "replacing"  # to be replaced under its own name
     PARKING = "parking"  # to be left stopped
     PARKED = "parked"
 

@@ -1,1 +1,29 @@
-"""The runtime for Docker Compose: the only code that knows Docker."""
+"""The runtime for Docker and Compose. Its library is imported only when it is needed."""
+
+import os
+
+from n8n_scaler.runtime.errors import RuntimeUnreachable
+from n8n_scaler.runtime.interface import Runtime
+
+
+def address() -> str:
+    """DOCKER_HOST, else the current context, as the docker command chooses."""
+    if host := os.environ.get("DOCKER_HOST"):
+        return host
+    from docker.context.api import ContextAPI
+
+    name = os.environ.get("DOCKER_CONTEXT")
+    try:
+        context = ContextAPI.get_context(name) if name else ContextAPI.get_current_context()
+    except Exception as error:  # docker-py raises a bare Exception for a damaged context
+        raise RuntimeUnreachable(f"Cannot read the Docker context: {error}") from None
+    if context is None or not context.Host:
+        raise RuntimeUnreachable("The chosen Docker context is missing. See `docker context ls`.")
+    return str(context.Host).removeprefix("http+")
+
+
+def connect() -> Runtime:
+    from n8n_scaler.runtime.docker.client import open_client
+    from n8n_scaler.runtime.docker.engine import DockerRuntime
+
+    return DockerRuntime(open_client(address()))

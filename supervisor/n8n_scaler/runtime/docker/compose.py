@@ -1,153 +1,139 @@
-"""Asks Compose what the user's files now define. Only `deploy` reads them."""
+"""What the user's files now define, and staging it for a deploy."""
 
 import json
-import os
-import re
-import subprocess
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Sequence
 
-from docker.errors import NotFound
+from docker import APIClient
 
 from n8n_scaler.domain.errors import ScalerError
-from n8n_scaler.n8n.stack import Stack
 from n8n_scaler.runtime import marks
 from n8n_scaler.runtime.container import Container
-from n8n_scaler.runtime.docker.engine import Engine
+from n8n_scaler.runtime.docker import images, labels
+from n8n_scaler.runtime.docker.client import Json, translated
+from n8n_scaler.runtime.docker.compose_model import ComposeModel
+from n8n_scaler.runtime.docker.copies import NAMESPACES
+from n8n_scaler.runtime.docker.inspection import parse_env
+from n8n_scaler.runtime.interface import Definition, Runtime
 
-_WORKING_DIR = "com.docker.compose.project.working_dir"
-_FILES = "com.docker.compose.project.config_files"
-_ENV_FILES = "com.docker.compose.project.environment_file"
-_FROM_THE_PROJECT = (
-    marks.PROJECT,
-    _WORKING_DIR,
-    _FILES,
-    _ENV_FILES,
-    "com.docker.compose.depends_on",
-)
-_UNSET = re.compile(r'The \\?"(\w+)\\?" variable is not set')
+_FROM_THE_PROJECT = (labels.PROJECT, labels.WORKING_DIR, labels.FILES, labels.ENV_FILES)
 # They tie a service to others or to a count, and say nothing about its container.
-_RELATIONS = ("depends_on", "links", "container_name", "profiles", "scale", "build", "pull_policy")
+_RELATIONS = ("depends_on", "links", "container_name", "profiles", "scale", "build")
 
 
 class ComposeFiles:
-    def __init__(self, engine: Engine, stack: Stack) -> None:
-        self._engine, self._stack = engine, stack
-        labels = stack.template.container.labels
-        files, env_files = (labels.get(key, "").split(",") for key in (_FILES, _ENV_FILES))
-        for path in (*files, *filter(None, env_files)):
-            if not os.access(path, os.R_OK):
-                raise ScalerError(
-                    f"The stack was started from {path or 'a file that Docker has no record of'}, "
-                    "which cannot be read here. If Portainer or Coolify keeps it, deploy from "
-                    "there. `n8n-scaler restart` and scaling need no file."
-                )
-        self._base = ["-p", stack.project, "--project-directory", labels[_WORKING_DIR]]
-        self._base += [word for path in files for word in ("-f", path)]
-        self._base += [word for path in env_files if path for word in ("--env-file", path)]
-        resolved = self._run([*self._base, "--profile", "*", "config", "--format", "json"])
-        self._text = resolved.stdout
-        self._model = json.loads(self._text)
-        self.unset_variables = sorted(set(_UNSET.findall(resolved.stderr)))
+    def __init__(self, api: APIClient, runtime: Runtime, member: Container) -> None:
+        self._api, self._runtime, self._model = api, runtime, ComposeModel(member)
+        self._project, self._services = member.project, self._model.services
+        self._members = [c for c in runtime.containers(member.project) if not c.temporary]
+        self.unset_variables = self._model.unset_variables
 
-    def defines(self, name: str) -> bool:
-        return name in self._model["services"]
+    def defines(self, service: str) -> bool:
+        return service in self._services
 
-    def environment(self, name: str) -> dict[str, str | None]:
-        """None for a variable that is to come from the shell, where it is not set."""
-        written = self._model["services"][name].get("environment") or {}
-        return {key: value and value.replace("$$", "$") for key, value in written.items()}
-
-    def image(self, name: str) -> str:
-        return str(self._model["services"][name].get("image") or f"{self._stack.project}-{name}")
-
-    def hashes(self) -> dict[str, str]:
-        # From the resolved model, since some versions leave env_file out of the hash.
-        command = ["-p", self._stack.project, "-f", "-", "--profile", "*", "config", "--hash", "*"]
-        return dict(line.split() for line in self._run(command, self._text).stdout.splitlines())
-
-    def pull(self, names: Iterable[str]) -> str | None:
-        """Returns why it failed, if it did."""
-        pulled = [name for name in names if not self._model["services"][name].get("build")]
+    def pull(self, services: Sequence[str]) -> str | None:
         try:
-            if pulled:
-                self._run([*self._base, "pull", "--quiet", *pulled])
+            if pulled := [name for name in services if not self._services[name].get("build")]:
+                self._model.run([*self._model.arguments, "pull", "--quiet", *pulled], timeout=None)
         except ScalerError as error:
             return str(error)
         return None
 
-    def recreate(self, name: str) -> None:
-        self._run([*self._base, "up", "--detach", "--no-deps", "--no-build", name])
+    @translated()
+    def definition(self, service: str) -> Definition:
+        name, written = self._image(service), self._services[service]
+        image = images.inspect(self._api, name)
+        config = (image or {}).get("Config") or {}
+        env = written.get("environment") or {}
+        return Definition(
+            image=name,
+            image_id=images.content_id(image) if image else None,
+            image_labels=config.get("Labels") or {},
+            image_env=parse_env(config.get("Env") or ()),
+            env={key: value and value.replace("$$", "$") for key, value in env.items()},
+            why_not_copyable=self._model.why_not_copyable(service),
+            volumes_from=frozenset(v.split(":")[0] for v in written.get("volumes_from", ())),
+        )
 
-    def definitions(self, olds: Sequence[Container]) -> dict[str, Container]:
-        """By service, the containers that Compose would make in the place of these.
+    def is_redefined(self, container: Container) -> bool:
+        return not self._model.defines_as(container, self._references(container.service))
 
-        They are created in a project of their own, never started, and removed at once.
-        """
-        scratch, hashes = f"{self._stack.project}-n8n-scaler-plan", self.hashes()
-        model = {
-            **{key: self._model[key] for key in ("secrets", "configs") if key in self._model},
-            **{key: self._borrowed(key) for key in ("networks", "volumes")},
-            "services": {old.service: self._alone(old.service) for old in olds},
-        }
-        self._remove(scratch)
+    def stage(self, olds: Sequence[Container]) -> None:
+        """In a project of their own, where `docker compose up` and `down` do not see them."""
+        content, services = self._model.content, {old.service: self._alone(old) for old in olds}
+        model = {key: content[key] for key in ("secrets", "configs") if key in content}
+        for kind in ("networks", "volumes"):
+            declared = content.get(kind, {}).items()
+            model[kind] = {key: {"name": item["name"], "external": True} for key, item in declared}
+        self._runtime.remove_staged(self._project)
         try:
-            self._create_volumes(model["services"].values())
-            self._run(["-p", scratch, "-f", "-", "create"], json.dumps(model))
-            made = {c.service: c for c in self._containers(scratch)}
-        finally:
-            self._remove(scratch)
-        for old in olds:
-            labels = made[old.service].raw["Config"]["Labels"]
-            labels |= {key: old.labels[key] for key in _FROM_THE_PROJECT if key in old.labels}
-            labels[marks.CONFIG_HASH] = hashes[old.service]
-        return made
+            for service in services.values():
+                self._create_volumes(service)
+            command = ["-p", f"{self._project}-n8n-scaler-staged", "-f", "-", "create"]
+            self._model.run(command, model | {"services": services}, timeout=None)
+        except ScalerError:
+            self._runtime.remove_staged(self._project)
+            raise
 
-    def _alone(self, name: str) -> dict[str, Any]:
-        service = {k: v for k, v in self._model["services"][name].items() if k not in _RELATIONS}
-        if "deploy" in service:
-            service["deploy"] = {**service["deploy"], "replicas": 1}
-        return service | {"image": self.image(name), "pull_policy": "never"}
+    def _image(self, service: str) -> str:
+        return str(self._services[service].get("image") or f"{self._project}-{service}")
 
-    def _borrowed(self, kind: str) -> dict[str, Any]:
-        declared = self._model.get(kind, {}).items()
-        return {key: {"name": item["name"], "external": True} for key, item in declared}
+    def _first(self, service: str) -> Container:
+        if member := next((c for c in self._members if c.service == service), None):
+            return member
+        raise ScalerError(
+            f"n8n needs the service {service}, which has no container. Start it with "
+            f"`docker compose up -d --no-deps {service}`. Nothing was changed."
+        )
 
-    def _create_volumes(self, services: Iterable[dict[str, Any]]) -> None:
-        """Those that are new in the file, as Compose would label them."""
-        for mount in (mount for service in services for mount in service.get("volumes", [])):
-            key = mount.get("source")
-            volume = self._model.get("volumes", {}).get(key)
-            if mount["type"] == "volume" and volume and not volume.get("external"):
-                labels = {marks.PROJECT: self._stack.project, marks.VOLUME: key}
-                self._engine.create_volume(
-                    volume["name"], volume.get("driver"), volume.get("driver_opts"), labels
-                )
+    def _references(self, service: str) -> Json:
+        """The containers that Compose would now put for the services that this one names."""
+        written, found = self._services[service], Json()
+        for key, name in NAMESPACES.items():
+            kind, _, other = written.get(name, "").partition(":")
+            if kind == "service":
+                found[key] = f"container:{self._first(other).id}"
+        sources = (entry.split(":") for entry in written.get("volumes_from", ()))
+        volumes = [s[1] if s[0] == "container" else self._first(s[0]).id for s in sources]
+        return found | {"VolumesFrom": volumes}
 
-    def _containers(self, project: str) -> list[Container]:
-        found = self._engine.containers(all=True, filters={"label": f"{marks.PROJECT}={project}"})
-        return [Container(self._engine.inspect_container(summary["Id"])) for summary in found]
-
-    def _remove(self, project: str) -> None:
-        for container in self._containers(project):
-            with suppress(NotFound):
-                self._engine.remove_container(container.id, v=True)
-
-    def _run(self, arguments: list[str], model: str = "") -> "subprocess.CompletedProcess[str]":
-        try:
-            # In a session of its own, so that Ctrl-C does not stop it halfway.
-            done = subprocess.run(
-                ["docker", "compose", *arguments],
-                input=model,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                start_new_session=True,
+    def _alone(self, old: Container) -> Json:
+        """The service, tied to the project's containers instead of to its other services."""
+        written, references = self._services[old.service], self._references(old.service)
+        if written.get("container_name", old.name) != old.name:
+            raise ScalerError(
+                f"{old.service} has a new container_name, which `deploy` cannot give it. Undo "
+                "that, or apply it with `docker compose up -d`. Nothing was changed."
             )
-        except FileNotFoundError:
-            raise ScalerError("`deploy` needs the docker command, with Compose.") from None
-        if done.returncode:
-            said = "\n".join(done.stderr.strip().splitlines()[-3:])
-            raise ScalerError(f"Compose failed: {self._stack.template.redact(said)}")
-        return done
+        service = {key: value for key, value in written.items() if key not in _RELATIONS}
+        service |= {name: references[key] for key, name in NAMESPACES.items() if key in references}
+        links = ((link.split(":")[0], link.split(":")[-1]) for link in written.get("links", ()))
+        tags = {key: old.labels[key] for key in _FROM_THE_PROJECT if key in old.labels}
+        tags[labels.CONFIG_HASH] = self._model.config_hash(old.service, references)
+        tags[labels.DEPENDS_ON] = ",".join(
+            f"{name}:{how['condition']}:{json.dumps(how.get('restart', False))}"
+            for name, how in written.get("depends_on", {}).items()
+        )
+        member = json.dumps({"name": old.name, "labels": tags}).replace("$", "$$")
+        return service | {
+            "image": self._image(old.service),
+            "pull_policy": "never",
+            "deploy": written.get("deploy", {}) | {"replicas": 1},
+            "volumes_from": [f"container:{each}" for each in references["VolumesFrom"]],
+            "external_links": [
+                *written.get("external_links", ()),
+                *(f"{self._first(other).name}:{alias}" for other, alias in links),
+            ],
+            "labels": written.get("labels", {})
+            | {marks.STAGED_FOR: self._project, marks.STAGED_AS: member},
+        }
+
+    @translated()
+    def _create_volumes(self, service: Json) -> None:
+        """Those that are new in the file, as Compose would label them."""
+        for mount in service.get("volumes", ()):
+            volume = self._model.content.get("volumes", {}).get(key := mount.get("source"))
+            if mount["type"] == "volume" and volume and not volume.get("external"):
+                tags = {labels.PROJECT: self._project, labels.VOLUME: key}
+                self._api.create_volume(
+                    volume["name"], volume.get("driver"), volume.get("driver_opts"), tags
+                )

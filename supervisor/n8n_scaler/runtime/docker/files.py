@@ -1,89 +1,72 @@
-"""Files that a worker has and its image lacks, carried over to a copy before it starts."""
+"""Reading and copying the files of containers, whether or not they run."""
 
-import re
+import io
 import tarfile
 import tempfile
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from docker.errors import NotFound
+from docker import APIClient
+from docker.errors import APIError, NotFound
 
-from n8n_scaler.n8n.instance import Instance
-from n8n_scaler.n8n.process import is_wrapped
 from n8n_scaler.runtime.container import Container
+from n8n_scaler.runtime.docker.client import request
 from n8n_scaler.runtime.docker.copies import anonymous_volumes
-from n8n_scaler.runtime.docker.engine import Engine, has_path
-
-# n8n sleeps 10 s at boot if it finds this marker, which a running sibling keeps in a shared
-# folder, and which each booting sibling writes again. Any clean exit removes it just the same.
-_SWEEP_CRASH_MARKER = """
-i=0
-while [ $i -lt 300 ]; do [ ! -e "$0" ] || rm -f "$0"; sleep 0.05 || exit; i=$((i + 1)); done
-"""
 
 
-def sweep_crash_marker(engine: Engine, container: Container, folder: str) -> None:
-    """A new container can find the marker only in a folder that is mounted."""
-    mounted = (mount["Destination"] for mount in container.raw["Mounts"])
-    if any(map(PurePosixPath(folder).is_relative_to, mounted)):
-        command = ["sh", "-c", _SWEEP_CRASH_MARKER, f"{folder}/crash.journal"]
-        engine.exec_start(engine.exec_create(container.id, command)["Id"], detach=True)
+def has_path(api: APIClient, container: Container, path: str) -> bool:
+    try:
+        request(api, "HEAD", f"/containers/{container.id}/archive", params={"path": path})
+    except APIError:
+        return False
+    return True
 
 
-def carry_secrets(engine: Engine, source: Container, target: Container) -> None:
-    _carry(engine, source, target, _added_by_compose(target), overwrite=False)
+def read(api: APIClient, container: Container, path: str) -> str | None:
+    try:
+        chunks, stat = api.get_archive(container.id, path)
+        content = b"".join(chunks)
+    except NotFound:
+        return None
+    if stat and stat["linkTarget"]:
+        return read(api, container, stat["linkTarget"])
+    with tarfile.open(fileobj=io.BytesIO(content)) as archive:
+        file = archive.extractfile(archive.getmembers()[0])
+        return file.read().decode(errors="replace") if file else None
 
 
-def carry_to_n8n(engine: Engine, instance: Instance, source: Container, target: Container) -> None:
-    """Community and custom nodes, and the encryption key where no variable gives it."""
-    names = ["custom", *([] if instance.text("N8N_ENCRYPTION_KEY") else ["config"])]
-    # n8n makes this folder even with nothing installed, and a copy delays the boot by 0.3 s.
-    if has_path(engine, source.id, f"{instance.folder}/nodes/node_modules"):
-        names.append("nodes")
-    paths = [f"{instance.folder}/{name}" for name in names]
-    # Another image may bring newer nodes of its own.
-    _carry(engine, source, target, paths, overwrite=source.image_id == target.image_id)
-    carry_secrets(engine, source, target)
-
-
-def _added_by_compose(container: Container) -> list[str]:
-    """Where Compose may have written secrets and configs that are not files on the host."""
-    named = [value for name, value in container.env.items() if name.endswith("_FILE")]
-    scripts = container.command if is_wrapped(container) else ()
-    return [path for path in (*named, *scripts) if re.fullmatch(r"(/[\w.-]+)+", path)]
-
-
-def _carry(
-    engine: Engine, source: Container, target: Container, paths: list[str], overwrite: bool
+def copy(
+    api: APIClient, source: Container, target: Container, paths: Sequence[str], overwrite: bool
 ) -> None:
     private = dict(anonymous_volumes(source).items() - anonymous_volumes(target).items())
-    mounted = {mount["Destination"] for mount in target.raw["Mounts"]} - private.keys()
-    mounted |= (target.raw["HostConfig"].get("Tmpfs") or {}).keys()
+    mounted = {mount.target for mount in target.mounts} - private.keys()
     for path in map(PurePosixPath, dict.fromkeys(paths)):
         shared = any(map(path.is_relative_to, mounted))
-        if not shared and (overwrite or not has_path(engine, target.id, str(path))):
+        if not shared and (overwrite or not has_path(api, target, str(path))):
             volume = next((volume for volume in private if path.is_relative_to(volume)), "/")
-            _carry_one(engine, source, target, path, PurePosixPath(volume))
+            _copy_one(api, source, target, path, PurePosixPath(volume))
 
 
-def _carry_one(
-    engine: Engine, source: Container, target: Container, path: PurePosixPath, root: PurePosixPath
+def _copy_one(
+    api: APIClient, source: Container, target: Container, path: PurePosixPath, root: PurePosixPath
 ) -> None:
     try:
-        chunks, _ = engine.get_archive(source.id, str(path))
+        chunks, _ = api.get_archive(source.id, str(path))
     except NotFound:
         return
+    # A path may be a volume's own root.
+    root = min(root, path.parent)
     with tempfile.TemporaryFile() as taken, tempfile.TemporaryFile() as given:
         taken.writelines(chunks)
         taken.seek(0)
         with tarfile.open(fileobj=taken) as old, tarfile.open(fileobj=given, mode="w") as new:
-            parent = path.parent.relative_to(root)
-            if parent.name == ".n8n":
-                # Left to Docker, a missing parent would belong to root, and n8n writes there.
-                folder, first = tarfile.TarInfo(str(parent)), old.getmembers()[0]
+            parent, first = path.parent.relative_to(root), old.getmembers()[0]
+            if first.uid and not has_path(api, target, str(path.parent)):
+                # Left to Docker it would belong to root, and the files' owner could not write there.
+                folder = tarfile.TarInfo(str(parent))
                 folder.type, folder.mode = tarfile.DIRTYPE, 0o755
                 folder.uid, folder.gid = first.uid, first.gid
-                if first.uid:
-                    new.addfile(folder)
+                new.addfile(folder)
             for member in old:
                 content = old.extractfile(member) if member.isreg() else None
                 member.name = str(parent / member.name)
@@ -92,4 +75,4 @@ def _carry_one(
                     member.linkname = str(parent / member.linkname)
                 new.addfile(member, content)
         given.seek(0)
-        engine.put_archive(target.id, str(root), given)
+        api.put_archive(target.id, str(root), given)
