@@ -7,29 +7,44 @@ from pathlib import Path
 
 from n8n_scaler.domain.errors import ScalerError
 
+SYSTEM_SOCKET = Path("/var/run/docker.sock")
+
 
 def docker_group() -> int | None:
     """The group that may write to Docker's socket."""
-    socket = _docker_socket()
-    return socket.st_gid if socket and socket.st_mode & stat.S_IWGRP else None
+    with suppress(OSError, ScalerError):
+        return _writing_group(_chosen_socket().stat())
+    return None
 
 
 def is_trusted(folder: os.stat_result) -> bool:
-    """Whether its maker may use Docker. Only a group's members can give a folder that group."""
+    """Whether its maker may use Docker."""
     if not stat.S_ISDIR(folder.st_mode) or folder.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
         return False
-    if folder.st_uid in (0, os.geteuid()):
+    # In this order, because finding the chosen socket can take a slow import.
+    if folder.st_uid in (0, os.geteuid()) or _lets_in(SYSTEM_SOCKET, folder):
         return True
-    if not (socket := _docker_socket()):
+    with suppress(ScalerError):
+        return _lets_in(_chosen_socket(), folder)
+    return False
+
+
+def _lets_in(path: Path, folder: os.stat_result) -> bool:
+    try:
+        socket = path.stat()
+    except OSError:
         return False
-    open_to_all = bool(socket.st_mode & stat.S_IWOTH)
-    return open_to_all or folder.st_uid == socket.st_uid or folder.st_gid == docker_group()
+    # Only a group's members can give a folder that group.
+    in_group = folder.st_gid == _writing_group(socket)
+    return in_group or folder.st_uid == socket.st_uid or bool(socket.st_mode & stat.S_IWOTH)
 
 
-def _docker_socket() -> os.stat_result | None:
-    """None for a remote engine, and for a rootless one in another user's folder."""
+def _writing_group(socket: os.stat_result) -> int | None:
+    return socket.st_gid if socket.st_mode & stat.S_IWGRP else None
+
+
+def _chosen_socket() -> Path:
+    """For a remote engine, a path that does not exist."""
     from n8n_scaler.runtime.docker import address
 
-    with suppress(OSError, ScalerError):
-        return Path(address().removeprefix("unix://")).stat()
-    return None
+    return Path(address().removeprefix("unix://"))

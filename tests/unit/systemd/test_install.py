@@ -1,5 +1,6 @@
 import sys
 from pathlib import Path
+from subprocess import CompletedProcess
 
 import pytest
 
@@ -7,24 +8,33 @@ from n8n_scaler.cli import install
 from n8n_scaler.cli.options import Options
 from n8n_scaler.domain.errors import UsageError
 from n8n_scaler.systemd import systemctl, unit_files
-from tests.support.environment import REPOSITORY
 
 
 @pytest.fixture(autouse=True)
 def units(tmp_path, monkeypatch):
     """No test here may reach the real systemd; tests/stack/test_service.py does that."""
-    monkeypatch.setattr(files, "UNITS", tmp_path)
-    monkeypatch.setattr(manager, "require_control", lambda: None)
-    monkeypatch.setattr(manager, "_run", lambda *command: pytest.fail(f"Ran {command}"))
+    monkeypatch.setattr(unit_files, "UNITS", tmp_path)
+    monkeypatch.setattr(systemctl, "require_control", lambda: None)
+    monkeypatch.setattr(systemctl, "_execute", lambda *command: pytest.fail(f"Ran {command}"))
     for name in ("DOCKER_CONTEXT", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH", unit_files.STATE_DIR):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("DOCKER_HOST", "unix:///first.sock")
     return tmp_path
 
 
-def test_the_installed_unit_is_the_repositorys(units):
-    unit_files.write("shop", {})
-    original = REPOSITORY / "systemd" / unit_files.TEMPLATE
+def test_install_writes_the_packaged_unit_and_restarts_it(units, monkeypatch, capsys):
+    ran = []
+
+    def execute(*command):
+        ran.append(command[1])
+        return CompletedProcess(command, 0, "ActiveState=active\nMainPID=7\nStatusText=Steady.")
+
+    monkeypatch.setattr(systemctl, "_execute", execute)
+    monkeypatch.setattr(systemctl, "SETTLE_SECONDS", 0)
+    assert install.install(Options(None, "shop")) == 0
+    assert ran[:3] == ["daemon-reload", "enable", "restart"]
+    assert "It starts at boot. Steady." in capsys.readouterr().err
+    original = Path(unit_files.__file__).with_name(unit_files.TEMPLATE)
     assert (units / unit_files.TEMPLATE).read_bytes() == original.read_bytes()
 
 

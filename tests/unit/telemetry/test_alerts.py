@@ -116,3 +116,18 @@ def test_kills_in_a_row_share_a_message(story):
     for _ in range(3):
         assert story.tell(EventKind.FORCED_KILL) + story.run(1) == []
     assert story.run(300) == ["3 workers killed by force"]
+
+
+def test_failed_drains_share_a_message_and_do_not_delay_a_kills(story):
+    assert story.tell(EventKind.DRAIN_FAILED) + story.run(1) == ["1 drain failed"]
+    for _ in range(2):
+        assert story.tell(EventKind.DRAIN_FAILED) + story.run(1) == []
+    assert story.tell(EventKind.FORCED_KILL) + story.run(1) == ["1 worker killed by force"]
+    assert story.run(300) == ["2 drains failed"]
+
+
+def test_no_alert_quotes_a_containers_log(story):
+    for kind in EventKind:
+        story.alerts.event(Event(kind, "It happened.", log_tail=("card 4242",)))
+    story.alerts.close()
+    assert [message.body for message in story.sent] == ["It happened."] * 3

@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 from n8n_scaler.domain.decision import Action, Reason
 from n8n_scaler.domain.events import Level
 from n8n_scaler.telemetry.announcer import Announcer
 from tests.support.ticks import tick
 
 OUT, IN = (Reason.BACKLOG, Action.SCALE_OUT), (Reason.SURPLUS, Action.SCALE_IN)
+HOLD = Action.HOLD
 
 
 def announced(*seconds, dry_run=False):
@@ -42,3 +45,13 @@ def test_a_drain_that_keeps_being_put_off_is_said_once():
 def test_a_dry_run_says_so_and_does_not_repeat_what_it_never_does():
     (event,) = announced(OUT, OUT, OUT, dry_run=True).values()
     assert event.message.startswith("(dry run) ")
+
+
+def test_taking_a_worker_back_is_said_each_time_and_so_is_its_next_drain():
+    announcer, said = Announcer(dry_run=False), []
+    for second, (reason, action) in enumerate([IN, *[(Reason.DRAIN_DEFERRED, HOLD)] * 2, OUT] * 2):
+        snapshot, decision = tick(second, reason, action=action)
+        decision = replace(decision, target=None if action is HOLD else "w-2")
+        if announcer.event(snapshot, decision):
+            said.append(action)
+    assert said == [Action.SCALE_IN, HOLD, Action.SCALE_OUT] * 2

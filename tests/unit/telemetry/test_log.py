@@ -7,7 +7,7 @@ import pytest
 
 from n8n_scaler.domain.decision import Reason
 from n8n_scaler.domain.events import Event, EventKind, Level
-from n8n_scaler.telemetry.log import Log
+from n8n_scaler.telemetry.log import Log, event_lines
 from tests.support.ticks import tick
 
 SNAPSHOT, DECISION = tick(reason=Reason.CPU_PEGGED)
@@ -62,3 +62,12 @@ def test_logging_outlives_a_broken_stderr(capfd, monkeypatch):
         patch.setattr(sys, "stderr", None)
         Log("text").event(FAILED)
     assert len(logged(capfd, "text", HOLDING)) == 1
+
+
+def test_a_containers_last_lines_follow_the_message_and_cannot_forge_one(capfd):
+    event = Event(EventKind.BOOT_FAILED, "w-2 exited.", log_tail=("one", "two\n<0>\x1b[2J"))
+    expected = ["w-2 exited. Its last log lines:", "  | one", r"  | two\n<0>\x1b[2J"]
+    assert event_lines(event) == expected
+    assert [line.partition("INFO    ")[2] for line in logged(capfd, "text", event)] == expected
+    (line,) = logged(capfd, "json", event)
+    assert json.loads(line)["message"].splitlines() == expected

@@ -50,8 +50,11 @@ def test_a_tick_and_its_events(metrics, port):
             queue=QueueReading(42, 10, 7.5, arrivals=900),
             host=HostReading(2, 4000, 1000, 97.0),
             workers=(
-                Worker("a", "w-1", WorkerState.READY, 10, memory_bytes=300),
-                Worker("b", "w-2", WorkerState.DRAINING, 10, memory_bytes=200),
+                Worker("w-1", WorkerState.READY, 10, memory_bytes=300),
+                Worker("w-2", WorkerState.CORDONED, 10, memory_bytes=150),
+                Worker("w-3", WorkerState.STOPPING, 10, memory_bytes=50),
+                Worker("w-4", WorkerState.PARKED, 10),
+                Worker("w-5", WorkerState.CRASHED, 10),
             ),
             finished_jobs=(FinishedJob(2.0, 20.0),),
         )
@@ -60,8 +63,6 @@ def test_a_tick_and_its_events(metrics, port):
         "queue_waiting_jobs": 42,
         "queue_enqueued_jobs_total": 900,
         "host_cpu_usage_ratio": 0.97,
-        "workers ready": 1,
-        "workers starting": 0,
         "worker_slots": 10,
         "workers_memory_bytes": 500,
         "decision_reason cpu_pegged": 1,
@@ -73,6 +74,8 @@ def test_a_tick_and_its_events(metrics, port):
         "job_run_seconds_sum": 20,
     }
     assert scrape(port).items() >= expected.items()
+    states = {name[8:]: n for name, n in scrape(port).items() if name.startswith("workers ")}
+    assert states == {"starting": 0, "ready": 1, "draining": 2, "stopped": 2}
 
 
 def test_what_is_unknown_is_absent(metrics, port):

@@ -1,0 +1,55 @@
+"""How a failure ends a command, and what a command need not import."""
+
+import errno
+import subprocess
+import sys
+
+import pytest
+
+from n8n_scaler.cli import app, status
+from n8n_scaler.config.schema import Settings
+from n8n_scaler.control.client import Client, Unresponsive
+from n8n_scaler.domain.errors import ScalerError
+from n8n_scaler.runtime.errors import RuntimeUnreachable
+
+
+def raising(error):
+    def fail(*_arguments, **_options):
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize(
+    ("error", "said"),
+    [
+        (OSError(errno.ENOSPC, "No space left"), "The system refused: No space left."),
+        (OSError(errno.EACCES, "Permission denied", "/a"), "Cannot use /a: Permission denied."),
+        (RuntimeUnreachable("Docker does not answer."), "Docker does not answer."),
+    ],
+)
+def test_only_dockers_failures_are_blamed_on_docker(monkeypatch, capsys, error, said):
+    monkeypatch.setattr(sys, "argv", ["n8n-scaler", "status"])
+    monkeypatch.setattr(status, "run", raising(error))
+    with pytest.raises(SystemExit, match="1"):
+        app.main()
+    assert capsys.readouterr().err == f"{said}\n"
+
+
+def test_a_frozen_daemon_is_named_even_to_a_user_without_docker(monkeypatch):
+    monkeypatch.setattr(Client, "status", raising(Unresponsive(77)))
+    monkeypatch.setattr(status, "_read_live", raising(RuntimeUnreachable("No permission.")))
+    with pytest.raises(ScalerError, match=r"pid 77.*\nNo permission"):
+        status.read(Settings())
+
+
+def test_asking_a_daemon_for_its_status_imports_nothing_slow():
+    program = """
+import sys
+from n8n_scaler.cli import app, screen, status
+from n8n_scaler.control import access
+access.docker_group()
+print(sorted(sys.modules.keys() & {"docker", "redis", "pydantic", "requests"}))
+"""
+    env = {"DOCKER_HOST": "unix:///nowhere"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=env) == b"[]\n"
