@@ -33,9 +33,9 @@ class WorkerCpu:
         for worker in snapshot.workers.members:
             if worker.state is WorkerState.READY:
                 before = self.readings.get(worker.name, SmoothedCpu())
-                change = min(100.0, worker.cpu_percent or 0.0) - beforcpu.percent
+                change = min(100.0, worker.cpu_percent or 0.0) - before.percent
                 readings[worker.name] = SmoothedCpu(
-                    beforcpu.percent + share * change, beforcpu.watched_seconds + seconds
+                    before.percent + share * change, before.watched_seconds + seconds
                 )
         return WorkerCpu(readings)
 
