@@ -19,7 +19,7 @@ from n8n_scaler.history.period import start_of
 
 COLOURS: dict[str, str] = {Level.ERROR: "red", Level.WARNING: "yellow"}
 INDENT = "\n    "
-# Messages may quote a container's log, which must not steer the terminal.
+# Messages may quote text from outside, which must not steer the terminal.
 CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -52,20 +52,19 @@ def _describe(entry: Entry) -> str:
 
 
 def _readings(readings: dict[str, float | None]) -> str:
-    def counts(*names: str) -> list[str]:
-        return [f"{readings[name]:,} {name}" for name in names if readings[name]]
-
+    known = {name: value for name, value in readings.items() if value is not None}
     parts = ["queue unknown"]
-    if readings["waiting"] is not None:
-        oldest = readings["oldest_wait_seconds"]
+    if "waiting" in known and "active" in known:
+        oldest = known.get("oldest_wait_seconds")
         age = f" (oldest {formatting.span(oldest)})" if oldest else ""
-        parts = [f"{readings['waiting']:,} waiting{age}, {readings['active']:,} active"]
-    workers = ", ".join(counts("ready", "starting", "draining")) or "no worker"
-    parts.append(f"{workers} ({readings['min']} to {readings['max']})")
-    if (cpu := readings["cpu_percent"]) is not None:
-        parts.append(f"CPU {cpu}%")
-    if (memory := readings["memory_available_bytes"]) is not None:
-        parts.append(f"{formatting.size(memory)} free")
-    if (connections := readings["database_free_connections"]) is not None:
-        parts.append(f"{connections} connections free")
+        parts = [f"{known['waiting']:,} waiting{age}, {known['active']:,} active"]
+    states = [f"{known[s]:,} {s}" for s in ("ready", "starting", "draining") if known.get(s)]
+    bounds = f"{known.get('min', '?')} to {known.get('max', '?')}"
+    parts.append(f"{', '.join(states) or 'no worker'} ({bounds})")
+    if "cpu_percent" in known:
+        parts.append(f"CPU {known['cpu_percent']}%")
+    if "memory_available_bytes" in known:
+        parts.append(f"{formatting.size(known['memory_available_bytes'])} free")
+    if "database_free_connections" in known:
+        parts.append(f"{known['database_free_connections']} connections free")
     return "; ".join(parts)

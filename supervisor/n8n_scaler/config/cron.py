@@ -1,14 +1,23 @@
 """Cron expressions and time zones, read as cron reads them.
 
-APScheduler's trigger finds the next matching wall time. It gets plain numbers and no zone, since
-its weekdays, its day fields and its daylight saving all differ from cron's.
+APScheduler parses the fields and finds the next matching wall time. What is here makes up for
+where it differs from cron:
+
+- It numbers weekdays from Monday, and has no 7.
+- It wants both the day and the weekday to match, where cron takes either.
+- It ignores a step after a name (jan-dec/3), and refuses one as long as its range (*/24).
+- It has no @daily, and does not say when an expression can never fire.
+- It treats skipped and repeated hours in its own way, so it is given no zone.
 """
 
 import bisect
 import difflib
+import functools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any
 
 _SHORTHANDS = {
     "@hourly": "0 * * * *",
@@ -20,64 +29,71 @@ _SHORTHANDS = {
     "@annually": "0 0 1 1 *",
 }
 _EXAMPLE = 'write minute, hour, day, month and weekday, like "0 8 * * mon-fri"'
-_MONTH_LENGTHS = (31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 _LONGEST_TEXT = 500
 _LARGEST_CLOCK_CHANGE = 3 * 3600
+# APScheduler searches up to the year 9999, and every date has met every weekday within 40 years.
+_LAST_DECADES = datetime(9950, 1, 1, tzinfo=UTC)
+_PART = re.compile(r"(?:\*|(\d+)(?:-(\d+))?)(?:/(\d+))?", re.ASCII)
+
+
+def _trigger(**fields: str) -> Any:
+    from apscheduler.triggers.cron import CronTrigger  # type: ignore[import-untyped]
+
+    return CronTrigger(timezone=UTC, **fields)
 
 
 @dataclass(frozen=True)
 class _Field:
-    title: str
+    name: str
     first: int
     last: int
-    names: str = ""
+    words: str = ""
 
-    def parse(self, text: str) -> set[int]:
-        return {number for part in text.split(",") for number in self._range(part)}
-
-    def _range(self, part: str) -> range:
-        span, slash, step = part.partition("/")
-        if slash and not (step.isdecimal() and 1 <= int(step) <= self.last - self.first + 1):
+    def translate(self, text: str) -> str:
+        """The field as APScheduler must be given it."""
+        try:
+            parts = re.sub("[a-z]{3,}", self._number, text).split(",")
+            translated = ",".join(map(self._translate_part, parts))
+            _trigger(**{"day_of_week" if self is _WEEKDAY else self.name: translated})
+        except ValueError:
+            words = self.words.split()
+            by_name = f" or {words[0][:3]} to {words[-1][:3]}" if words else ""
             raise ValueError(
-                f"the step in {part!r} does not fit the {self.title} field; "
-                f"use 1 to {self.last - self.first + 1}"
-            )
-        if span == "*":
-            return range(self.first, self.last + 1, int(step or 1))
-        start, dash, end = span.partition("-")
-        low = self._number(start)
-        high = self._number(end) if dash else self.last if slash else low
+                f"{text!r} does not fit the {self.name} field; use {self.first} to {self.last}"
+                f"{by_name}, ranges from low to high, and steps of 1 to "
+                f"{self.last - self.first + 1}"
+            ) from None
+        return translated
+
+    def _number(self, word: re.Match[str]) -> str:
+        words = enumerate(self.words.split(), self.first)
+        return next((str(number) for number, full in words if full.startswith(word[0])), word[0])
+
+    def _translate_part(self, part: str) -> str:
+        if not (match := _PART.fullmatch(part)):
+            raise ValueError(part)
+        start, end, step = match.groups()
+        low = int(start or self.first)
+        high = int(end or (start if start and not step else self.last))
         if self is _WEEKDAY and high == 0 < low:
             high = 7  # sat-sun
-        if low > high:
-            raise ValueError(
-                f"the {self.title} range {span!r} runs backwards; "
-                f'write "{low}-{self.last},{self.first}-{high}"'
-            )
-        return range(low, high + 1, int(step or 1))
-
-    def _number(self, word: str) -> int:
-        names = self.names.split()
-        for number, name in enumerate(names, self.first):
-            if len(word) >= 3 and name.startswith(word):
-                return number
-        if word.isdecimal() and self.first <= int(word) <= self.last:
-            return int(word)
-        by_name = f" or {names[0][:3]} to {names[-1][:3]}" if names else ""
-        raise ValueError(
-            f"{word!r} does not fit the {self.title} field; "
-            f"use {self.first} to {self.last}{by_name}"
-        )
+        if not (low <= high <= self.last and int(step or 1) <= self.last - self.first + 1):
+            raise ValueError(part)
+        values = range(low, high + 1, int(step or 1))
+        if self is _WEEKDAY:
+            return ",".join(str((weekday - 1) % 7) for weekday in values)
+        return part if len(values) > 1 else str(low)
 
 
 _WEEKDAY = _Field("weekday", 0, 7, "sunday monday tuesday wednesday thursday friday saturday")
-_MONTH = _Field(
-    "month",
-    1,
-    12,
-    "january february march april may june july august september october november december",
+_MONTHS = "january february march april may june july august september october november december"
+_FIELDS = (
+    _Field("minute", 0, 59),
+    _Field("hour", 0, 23),
+    _Field("day", 1, 31),
+    _Field("month", 1, 12, _MONTHS),
+    _WEEKDAY,
 )
-_FIELDS = (_Field("minute", 0, 59), _Field("hour", 0, 23), _Field("day", 1, 31), _MONTH, _WEEKDAY)
 
 
 def _split(text: str) -> list[str]:
@@ -100,25 +116,18 @@ class Cron:
     def __init__(self, text: str, zone: str | None = None) -> None:
         from zoneinfo import ZoneInfo
 
-        from apscheduler.triggers.cron import CronTrigger  # type: ignore[import-untyped]
-
         fields = _split(text)
-        minutes, hours, days, months, weekdays = map(_Field.parse, _FIELDS, fields)
-        weekdays = {(weekday - 1) % 7 for weekday in weekdays}  # APScheduler's 0 is Monday
-        day_exists = min(days) <= max(_MONTH_LENGTHS[month - 1] for month in months)
+        minute, hour, day, month, weekday = map(_Field.translate, _FIELDS, fields)
+        dates = [{"day": day}, {"day_of_week": weekday}]
         if fields[2].startswith("*") or fields[4].startswith("*"):
-            dates = [{"day": days, "day_of_week": weekdays}] if day_exists else []
-        else:
-            dates = [{"day_of_week": weekdays}] + ([{"day": days}] if day_exists else [])
-        if not dates:
-            raise ValueError(f"{text!r} never fires: those months have no day {min(days)}")
-        rules = [date | {"minute": minutes, "hour": hours, "month": months} for date in dates]
-        self._triggers = [
-            CronTrigger(timezone=UTC, **{key: ",".join(map(str, rule[key])) for key in rule})
-            for rule in rules
-        ]
+            dates = [dates[0] | dates[1]]
+        triggers = (_trigger(minute=minute, hour=hour, month=month, **date) for date in dates)
+        self._triggers = [each for each in triggers if each.get_next_fire_time(None, _LAST_DECADES)]
+        if not self._triggers:
+            raise ValueError(f"{text!r} never fires: those months have no such day")
         self._zone = ZoneInfo(zone) if zone else None
-        self._every_hour = len(hours) == 24
+        hourly, hours = _trigger(hour=hour), (_LAST_DECADES.replace(hour=h) for h in range(24))
+        self._every_hour = all(hourly.get_next_fire_time(None, each) == each for each in hours)
 
     def next_after(self, moment: float) -> float:
         # Around a clock change, a wall time that has passed may be still to come.
@@ -171,10 +180,15 @@ def expression(value: object) -> str:
     return " ".join(value.split())
 
 
-def time_zone(value: object) -> str:
+@functools.cache
+def _zones() -> dict[str, str]:
     from zoneinfo import available_timezones
 
-    zones = {zone.lower(): zone for zone in available_timezones()}
+    return {zone.lower(): zone for zone in available_timezones()}
+
+
+def time_zone(value: object) -> str:
+    zones = _zones()
     if not zones:
         raise ValueError("this host has no time zone data; install its tzdata package")
     text = str(value)[:100].strip().lower().replace(" ", "_")

@@ -1,4 +1,4 @@
-"""Finds and reads the config file, reporting every error at once."""
+"""Finds and reads the config file, reporting its errors all at once."""
 
 import dataclasses
 import difflib
@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 
 SYSTEM_FOLDER = Path("/etc/n8n-scaler")
 LARGEST_FILE = 256 * 1024
+MOST_ERRORS_SHOWN = 20
+# tomllib's time grows with the square of a dotted key's parts. Ours have two; this finds twenty.
+_ENDLESS_KEY = re.compile(
+    r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){20}"""
+)
 
 
 def default_path(project: str | None) -> Path:
@@ -47,20 +52,33 @@ def parse(content: bytes, source: str) -> Settings:
     if len(content) > LARGEST_FILE:
         raise UsageError(f"{source} is over {LARGEST_FILE // 1024} KiB, too large for a config.")
     try:
-        table = _fold_keys(tomllib.loads(content.decode("utf-8-sig")), source)
+        text = content.decode("utf-8-sig")
+        if key := _ENDLESS_KEY.search(text):
+            line = text.count("\n", 0, key.start()) + 1
+            raise UsageError(
+                f"{source} has a key of over 20 parts in line {line}. Keys have one or two, "
+                "like workers.max."
+            )
+        table = _fold_keys(tomllib.loads(text), source)
         return TypeAdapter(Settings).validate_python(table)
     except UnicodeDecodeError:
         raise UsageError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        hint = _syntax_hint(content.decode("utf-8-sig"), str(error))
-        raise UsageError(f"{source} is not valid TOML: {error}. {hint}") from None
+        hint = _syntax_hint(text, str(error))
+        raise UsageError(f"{source} is not valid TOML: {_shortened(str(error))}. {hint}") from None
     except RecursionError:
         raise UsageError(f"{source} is nested too deeply for a config.") from None
     except ValidationError as error:
-        problems = "".join(f"\n  {_describe(detail)}" for detail in error.errors())
-        raise UsageError(f"{source} has errors:{problems}") from None
+        problems = [_describe(detail) for detail in error.errors()[:MOST_ERRORS_SHOWN]]
+        if more := error.error_count() - len(problems):
+            problems.append(f"and {more:,} more")
+        raise UsageError("\n  ".join([f"{source} has errors:", *problems])) from None
     except ValueError:
         raise UsageError(f"{source} holds a number that is too long.") from None
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= 300 else f"{text[:100]}...{text[-100:]}"
 
 
 def _syntax_hint(text: str, error: str) -> str:
@@ -93,7 +111,8 @@ def _fold_keys(value: Any, source: str) -> Any:
     for key, item in value.items():
         plain = key.strip().lower().replace("-", "_")
         if plain in folded:
-            raise UsageError(f"{source} has {plain!r} twice, spelled differently. Remove one.")
+            twice = _shortened(repr(plain))
+            raise UsageError(f"{source} has {twice} twice, spelled differently. Remove one.")
         folded[plain] = _fold_keys(item, source)
     return folded
 
@@ -123,7 +142,7 @@ def _describe(detail: "ErrorDetails") -> str:
             problem = f"must be a list of sections: start each with a line [[{path}]]"
         case _:
             problem = detail["msg"].removeprefix("Value error, ")
-    return f"{path}: {problem}"
+    return f"{_shortened(path)}: {_shortened(problem)}"
 
 
 def _suggestion(parts: list[str]) -> str:

@@ -1,5 +1,6 @@
 """An event as history keeps it: plain values, so that every later release can read it."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -8,6 +9,14 @@ from n8n_scaler.domain.events import Event
 from n8n_scaler.domain.snapshot import Snapshot
 
 LONGEST_MESSAGE = 2000
+# How a container's log is quoted in a message, as 0.1.0 stored it.
+QUOTED_LOG_LINE = "\n  | "
+_QUOTED_LOG = re.compile(f"( Its last log lines:)?{re.escape(QUOTED_LOG_LINE)}.*")
+
+
+def without_log(message: str) -> str:
+    """A container's log may hold anything, and every user of the host can read the history."""
+    return _QUOTED_LOG.sub("", message)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,8 +33,7 @@ class Entry:
     @classmethod
     def of(cls, event: Event) -> "Entry":
         decision, snapshot = event.decision, event.snapshot
-        # Not its log_tail, which may hold anything: every user of the host can read the history.
-        message = event.message[:LONGEST_MESSAGE].encode(errors="replace").decode()
+        message = without_log(event.message)[:LONGEST_MESSAGE].encode(errors="replace").decode()
         return cls(
             event.at,
             event.kind.value,

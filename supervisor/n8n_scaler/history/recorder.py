@@ -131,4 +131,6 @@ class Recorder:
 
     def _set_aside(self) -> None:
         aside = self._file.rename(f"{self._file}.damaged-{time.time_ns()}")
+        # Logs that an earlier release quoted in it can no longer be erased.
+        aside.chmod(0o600)
         self._warnings.append(f"The history was damaged. It is kept as {aside}; a new one begins.")

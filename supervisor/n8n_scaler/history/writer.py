@@ -36,6 +36,8 @@ def append(file: Path, records: Sequence[Sample | Entry], retention: Retention |
                 connection.executescript(database.SCHEMA)
             if retention and connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                 raise DamagedError
+            if retention:
+                database.erase_quoted_logs(connection)
             database.insert_samples(connection, (r for r in records if isinstance(r, Sample)))
             database.insert_entries(connection, (r for r in records if isinstance(r, Entry)))
             if retention:

@@ -31,6 +31,8 @@ def firings(text, start, number, zone="UTC"):
         ("0 0 10 * fri", [5, 10, 12]),
         ("0 0 31 6 fri", [5, 12]),
         ("0 0 */2 * fri", [5, 19]),
+        ("0 0 9 feb-dec/2 *", [9]),
+        ("*/60 */24 2-4/7,9 * *", [2, 9]),
     ],
 )
 def test_days_mean_what_they_mean_in_cron(text, days):
@@ -50,6 +52,10 @@ def test_days_mean_what_they_mean_in_cron(text, days):
 )
 def test_skipped_and_repeated_hours(text, start, expected_utc):
     assert firings(text, start, len(expected_utc), "Europe/Berlin") == expected_utc
+
+
+def test_a_step_after_month_names_is_kept():
+    assert firings("0 0 1 jan-dec/3 *", "2026-01-02T00:00Z", 2) == ["04-01 00:00", "07-01 00:00"]
 
 
 def test_the_default_zone_is_the_hosts(monkeypatch):
@@ -87,10 +93,13 @@ def test_a_clock_still_at_1970_has_no_last_firing():
         ("daily", "0 8 "),
         ("@reboot", "@daily"),
         ("60 * * * *", "0 to 59"),
-        ("0 22-6 * * *", '"22-23,0-6"'),
+        ("0 22-6 * * *", "from low to high"),
         ("*/0 * * * *", "1 to 60"),
         ("0 0 * * mo", "sun to sat"),
         ("0 0 1, * *", "1 to 31"),
+        ("0 0 last * *", "1 to 31"),
+        ("0 0 0 * *", "1 to 31"),
+        ("0 0 * * 8", "0 to 7"),
         ("0," * 400, "limit"),
         (5, "in quotes"),
     ],

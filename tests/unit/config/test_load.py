@@ -79,6 +79,29 @@ def test_a_refusal_names_the_cause(content, words):
     assert words in refusal(content)
 
 
+@pytest.mark.parametrize("part", ["a", ' "a.\\"" ', "'a'"])
+@pytest.mark.parametrize("shape", ["{} = 1", "[{}]", "a = {{ {} = 1 }}"])
+def test_an_endless_dotted_key_never_reaches_the_parser(part, shape, monkeypatch):
+    monkeypatch.delattr(tomllib, "loads")
+    key = ".".join([part] * (200_000 // (len(part) + 1)))
+    assert "key of over 20 parts in line 2" in refusal("\n" + shape.format(key))
+
+
+def test_a_line_of_many_urls_is_no_dotted_key():
+    urls = ", ".join(['"json://a.b.example.com/x.y"'] * 100)
+    assert len(load.parse(f"alerts.urls = [{urls}]".encode(), "my.toml").alerts.urls) == 100
+
+
+def test_a_flood_of_errors_is_cut_short():
+    message = refusal("".join(f"k{number}=1\n" for number in range(20_000)))
+    assert message.splitlines()[21:] == ["  and 19,980 more"]
+
+
+@pytest.mark.parametrize("shape", ["{0} = 1", "[{0}]\n[{0}]", "{0}- = 1\n{0}_ = 1"])
+def test_a_long_key_is_not_repeated_whole(shape):
+    assert len(refusal(shape.format("k" * 100_000))) < 500
+
+
 @pytest.mark.parametrize(
     "line", ["urls = [slack://hush]", 'urls = ["slack://hush", 1]', 'url = "a://hush"']
 )

@@ -165,7 +165,7 @@ def test_a_damaged_file_is_set_aside(tmp_path, intact_bytes):
     (warning,) = record(tmp_path, notice("new"))
     (aside,) = tmp_path.glob("*.damaged-*")
     assert str(aside) in warning
-    assert aside.read_bytes() == damaged
+    assert (aside.read_bytes(), aside.stat().st_mode & 0o777) == (damaged, 0o600)
     assert messages(tmp_path) == ["new"]
 
 
@@ -192,6 +192,31 @@ def test_format_1_still_opens_and_takes_more(tmp_path):
     assert histogram.quantile(busy.runs, 0.5) == pytest.approx(10, rel=0.1)
     decision, ready, later = History(file).entries(0, 10)
     assert (decision.readings["waiting"], ready.worker, later.message) == (42, "worker-2", "later")
+
+
+def test_a_containers_log_is_never_written(tmp_path):
+    quoted = notice("worker-1 crashed. Its last log lines:\n  | hunter2\nTry again.")
+    record(tmp_path, replace(notice("worker-2 crashed."), log_tail=("hunter2",)), quoted)
+    assert messages(tmp_path) == ["worker-2 crashed.", "worker-1 crashed.\nTry again."]
+    assert b"hunter2" not in (tmp_path / database.FILE_NAME).read_bytes()
+
+
+def test_a_log_that_was_stored_is_not_shown_and_the_daemon_erases_it(tmp_path):
+    stored = "worker-1 crashed. Its last log lines:" + "\n  | password=hunter2" * 300
+    file = store(tmp_path, [Entry(START, "worker_crashed", "error", stored), minute(START, 5)])
+    assert messages(file.parent) == ["worker-1 crashed."]
+    assert record(file.parent) == []
+    assert b"hunter2" not in file.read_bytes()
+    assert messages(file.parent) == ["worker-1 crashed."]
+    assert History(file).samples(*EVER) == [minute(START, 5)]
+
+
+def test_one_bad_row_does_not_cost_the_whole_history(tmp_path):
+    file = store(tmp_path, [minute(START + index * MINUTE, 1) for index in range(4)])
+    with closing(sqlite3.connect(file)) as connection, connection:
+        connection.execute("UPDATE samples SET arrivals = NULL WHERE id = 1")
+    store(tmp_path, [], retention=writer.Retention(minutes=1))
+    assert [sample.observed_seconds for sample in History(file).samples(*EVER)] == [120, 60]
 
 
 def test_a_reader_sees_the_last_commit_during_a_write_and_creates_no_file(tmp_path):

@@ -5,17 +5,26 @@ from dataclasses import replace
 import pytest
 
 from n8n_scaler.config.schema import Recycle, Workers
-from n8n_scaler.domain.decision import Action, Blocker, Reason
+from n8n_scaler.domain.decision import Blocker, Reason
 from n8n_scaler.domain.formatting import GIB
-from n8n_scaler.domain.lifecycle import StopCause, WorkerState
+from n8n_scaler.domain.lifecycle import Goal, WorkerState
 from n8n_scaler.domain.snapshot import Overrides
-from tests.support.policy_cases import Story, crew, jobs, outcome, stopped, worker
+from tests.support.policy_cases import (
+    FULL,
+    HOLD,
+    IN,
+    REPLACE,
+    Story,
+    cordoned,
+    crew,
+    jobs,
+    outcome,
+    stopped,
+    worker,
+)
 
-IN, REPLACE, HOLD = Action.SCALE_IN, Action.REPLACE, Action.HOLD
-FULL = crew(10)
 
-
-@pytest.mark.parametrize("cause", [StopCause.CRASHED, StopCause.OUT_OF_MEMORY])
+@pytest.mark.parametrize("cause", [WorkerState.CRASHED, WorkerState.OUT_OF_MEMORY])
 def test_a_crashed_worker_of_the_users_is_replaced_and_an_extra_is_not(cause):
     decision = Story().at(0, workers=(stopped(cause),))
     assert (outcome(decision), decision.target) == ((REPLACE, Reason.WORKER_CRASHED), "own")
@@ -23,12 +32,12 @@ def test_a_crashed_worker_of_the_users_is_replaced_and_an_extra_is_not(cause):
 
 
 def test_a_worker_that_docker_is_restarting_is_left_to_it():
-    assert Story().at(0, workers=(stopped(StopCause.RESTARTING),)).action is HOLD
+    assert Story().at(0, workers=(stopped(WorkerState.RESTARTING),)).action is HOLD
 
 
 def test_a_last_worker_that_drains_while_its_error_workflow_waits_gets_company():
     story = Story(workers=Workers(max=1))
-    leaving = (worker(state=WorkerState.DRAINING, returning=True),)
+    leaving = (worker(state=WorkerState.STOPPING, goal=Goal.REPLACE),)
     assert story.at(0, queue=jobs(waiting=1), workers=leaving).action is HOLD
     decisions = [story.at(t, queue=jobs(waiting=1, oldest=t)) for t in range(1, 40)]
     assert decisions[-1].add == (10,)
@@ -89,7 +98,7 @@ def test_a_worker_that_stays_too_large_is_recycled_but_not_for_a_peak(recycle, g
 
 
 @pytest.mark.parametrize(
-    ("recycle", "steering"),
+    ("recycle", "overrides"),
     [(Recycle(age=3600.0), Overrides()), (Recycle(), Overrides(recycle_age_seconds=3600))],
 )
 def test_old_workers_are_recycled_one_at_a_time(recycle, overrides):
@@ -98,5 +107,42 @@ def test_old_workers_are_recycled_one_at_a_time(recycle, overrides):
     first, second = worker("first", age_seconds=3601), worker("second", age_seconds=3601)
     decision = story.at(1, workers=(first, second))
     assert (outcome(decision), decision.target) == ((REPLACE, Reason.RECYCLE), "first")
-    under_way = replace(first, returning=True, occupied=True)
+    under_way = replace(first, goal=Goal.REPLACE)
     assert story.at(2, workers=(under_way, second)).action is HOLD
+
+
+def test_a_frozen_worker_is_named_and_then_replaced_with_no_backlog():
+    story = Story()
+    decisions = [story.at(s, workers=(worker(unresponsive_seconds=s),)) for s in range(31)]
+    assert decisions[4].reason is Reason.STEADY
+    assert {outcome(d) for d in decisions[5:30]} == {(HOLD, Reason.WORKERS_STUCK)}
+    assert decisions[10].message == (
+        "Holding at 1 worker: own has free slots but has not asked for a job in 10 s. "
+        "It will be replaced in 20 s if that lasts."
+    )
+    assert outcome(decisions[30]) == (REPLACE, Reason.WORKERS_STUCK)
+
+
+def test_jobs_get_another_worker_beside_a_frozen_one():
+    story = Story()
+    story.during(0, 9, queue=jobs(waiting=2, oldest=9))
+    assert story.at(10, workers=(worker(unresponsive_seconds=10),)).add == (10,)
+
+
+def test_the_last_worker_that_works_is_not_drained_beside_a_frozen_one():
+    workers = (worker(unresponsive_seconds=10), worker("extra", extra=True))
+    assert Story().first(IN, 0, 60, workers=workers) is None
+
+
+def test_a_frozen_worker_that_is_being_drained_is_named_and_not_replaced():
+    decision = Story().at(0, workers=(worker(), cordoned(unresponsive_seconds=90)))
+    assert outcome(decision) == (HOLD, Reason.WORKERS_STUCK)
+    assert "leaving has free slots" in decision.message
+
+
+@pytest.mark.parametrize("due", [{"stale": True}, {"age_seconds": 9000}])
+def test_stale_and_old_workers_are_left_to_a_rollout(due):
+    story = Story(recycle=Recycle(age=3600.0), workers=Workers(min=2))
+    workers = (worker(), worker("old", extra=True, **due))
+    assert outcome(story.at(0, workers=workers, rollout="replacing main")) == (HOLD, Reason.ROLLOUT)
+    assert story.at(1, rollout=None).action is REPLACE

@@ -6,16 +6,15 @@ from hypothesis import strategies as st
 from n8n_scaler.config.schema import ScaleIn, Settings, Workers
 from n8n_scaler.domain.decision import Action, Blocker, Reason
 from n8n_scaler.domain.formatting import GIB
-from n8n_scaler.domain.lifecycle import StopCause, WorkerState
+from n8n_scaler.domain.lifecycle import Goal, WorkerState
 from n8n_scaler.domain.readings import QueueReading
 from n8n_scaler.domain.snapshot import Overrides, Snapshot
-from n8n_scaler.domain.worker import WorkerCost
 from n8n_scaler.policy.decide import decide
 from n8n_scaler.policy.state import PolicyState
-from tests.support.policy_cases import host, worker
+from tests.support.policy_cases import host, pool, worker
 
 USUAL = 10
-STATES = [WorkerState.READY] * 4 + list(WorkerState)
+STATES = [WorkerState.READY] * 16 + [WorkerState.CORDONED] * 3 + list(WorkerState)
 
 
 def some_worker(random, number):
@@ -26,9 +25,9 @@ def some_worker(random, number):
         extra=extra,
         concurrency=random.choice([USUAL, USUAL, 25]) if extra else USUAL,
         active_jobs=random.choice([0, 3, USUAL, None]),
-        stop_cause=random.choice(list(StopCause)) if state is WorkerState.STOPPED else None,
+        unresponsive_seconds=random.choice([0] * 19 + [9]),
         stale=extra and random.random() < 0.1,
-        occupied=random.random() < 0.2,
+        goal=random.choice([Goal.SERVE] * 6 + list(Goal)),
     )
 
 
@@ -43,8 +42,8 @@ def some_snapshot(random, now):
         now=now,
         queue=rarely(None, queue),
         host=rarely(None, reading),
-        workers=tuple(some_worker(random, number) for number in range(random.randint(1, 6))),
-        cost=WorkerCost(USUAL, GIB),
+        workers=pool(*(some_worker(random, number) for number in range(random.randint(1, 6)))),
+        rollout=rarely("replacing worker-0"),
         remote_workers=rarely(2, 0),
         database_free_connections=rarely(3),
         overrides=rarely(
@@ -52,14 +51,14 @@ def some_snapshot(random, now):
         ),
         blind=rarely(Blocker(Reason.DOCKER_UNREACHABLE, "away.")),
         no_starts=rarely(Blocker(Reason.CRASH_LOOP, "wait.")),
-        no_drains=rarely(Blocker(Reason.ROLLOUT, "wait.")),
+        no_drains=rarely(Blocker(Reason.DRAIN_DEFERRED, "wait.")),
     )
 
 
 def ticks(config, snapshots):
-    memory = PolicyState()
+    state = PolicyState()
     for snapshot in snapshots:
-        decision, memory = decide(snapshot, config, memory)
+        decision, state = decide(snapshot, config, state)
         yield snapshot, decision
 
 
@@ -85,18 +84,23 @@ def for_any_history(test):
 @for_any_history
 def test_bounds_hold(history):
     for snapshot, decision in ticks(*history):
-        live, bounds = [w for w in snapshot.workers if w.live], decision.bounds
+        members, bounds = snapshot.workers.members, decision.bounds
+        staying = [w for w in members if w.goal in (Goal.SERVE, Goal.REPLACE)]
+        slots = sum(w.slots for w in staying if w.live)
         assert 0 <= bounds.min <= bounds.max
-        assert bool(decision.add) == (decision.action is Action.SCALE_OUT)
         if decision.add:
-            assert len(live) + len(decision.add) <= bounds.max
+            assert (decision.action, decision.target) == (Action.SCALE_OUT, None)
+            assert sum(w.state.running for w in members) + len(decision.add) <= bounds.max
             assert max(decision.add) <= (history[0].workers.max_concurrency or USUAL)
-            assert sum(w.concurrency for w in live) + sum(decision.add) <= bounds.max * USUAL
-        too_wide = sum(w.concurrency for w in live) > bounds.max * USUAL
+            assert slots + sum(decision.add) <= bounds.max * USUAL
+        elif decision.action is Action.SCALE_OUT:
+            (target,) = (w for w in members if w.name == decision.target)
+            assert target not in staying
+            assert slots + target.slots <= bounds.max * USUAL
+        too_wide = sum(w.slots for w in staying) > bounds.max * USUAL
         stale = decision.reason is Reason.STALE_WORKER
         if decision.action is Action.SCALE_IN and not stale and not too_wide:
-            coming_back = [w for w in snapshot.workers if w.stop_cause and not w.extra]
-            assert len(live) + len(coming_back) > bounds.min
+            assert sum(w.state.running for w in staying) > bounds.min
 
 
 @for_any_history
@@ -108,23 +112,24 @@ def test_unknown_never_scales_in(history):
 
 
 @for_any_history
-def test_obstacles_are_obeyed_and_only_free_workers_are_chosen(history):
+def test_blockers_are_obeyed_and_only_free_workers_are_chosen(history):
     for snapshot, decision in ticks(*history):
         if snapshot.no_starts:
-            assert decision.action not in (Action.SCALE_OUT, Action.REPLACE)
+            assert not decision.add
+            assert decision.action is not Action.REPLACE
         if snapshot.no_drains:
             assert decision.action is not Action.SCALE_IN
         if decision.action in (Action.SCALE_IN, Action.REPLACE):
-            (target,) = (w for w in snapshot.workers if w.id == decision.target)
-            assert not target.occupied
+            (target,) = (w for w in snapshot.workers.members if w.name == decision.target)
+            assert target.goal is Goal.SERVE
             assert target.state is WorkerState.READY or decision.reason is Reason.WORKER_CRASHED
 
 
 @for_any_history
 def test_the_same_inputs_give_the_same_decision(history):
     config, snapshots = history
-    memory = PolicyState()
+    state = PolicyState()
     for snapshot in snapshots:
-        decision, after = decide(snapshot, config, memory)
-        assert decide(snapshot, config, memory) == (decision, after)
-        memory = after
+        decision, after = decide(snapshot, config, state)
+        assert decide(snapshot, config, state) == (decision, after)
+        state = after

@@ -62,13 +62,31 @@ def test_boots_share_the_cores(boots, ready_at):
     assert outcome.worst_wait_seconds == pytest.approx(ready_at)
 
 
-def test_a_drain_holds_the_queue_and_outwaits_its_job():
-    world = World(Load([Job(0, 1), Job(0, 20), Job(2, 1)], 60), NO_OVERHEAD, 2)
-    world.machine.run_until(1.9)
-    world.drain(world.replicas[1], fenced=True)
+def test_a_cordoned_worker_gets_a_job_only_while_the_others_are_full():
+    world = World(Load([Job(1, 9)] * 10 + [Job(2, 9)], 60), NO_OVERHEAD, 2)
+    world.cordon(world.replicas[0])
+    world.machine.run_until(1.5)
+    assert [replica.jobs for replica in world.replicas] == [0, 10]
+    world.machine.run_until(2.5)
+    assert [replica.jobs for replica in world.replicas] == [1, 10]
+
+
+def test_a_cordoned_worker_is_signalled_behind_the_fence_once_it_is_empty():
+    world = World(Load([Job(0, 1), Job(0, 20), Job(2, 1), Job(21.1, 1)], 60), NO_OVERHEAD, 2)
+    world.machine.run_until(1)
+    world.cordon(world.replicas[1])
+    for second in (1.9, 21):
+        world.machine.run_until(second)
+        world.signal_if_empty()
     world.machine.run_until(60)
-    assert sorted(run.start for run in world.finished) == pytest.approx([0, 0, 2.6])
-    assert world.worker_seconds == pytest.approx(60 + 21.8)
+    assert sorted(run.start for run in world.finished) == pytest.approx([0, 0, 2, 21.7])
+    assert world.worker_seconds == pytest.approx(60 + 21 + 0.7 + 1.8)
+
+
+def test_a_burst_during_a_drain_takes_the_worker_back_and_boots_none():
+    jobs = [Job(0, 10)] * 12 + [Job(10, 200)] * 2 + [Job(100, 10)] * 12
+    outcome = simulate(Load(jobs, 120), ByPolicy(SETTINGS), NO_OVERHEAD)
+    assert (outcome.boots, outcome.peak_workers) == (1, 2)
 
 
 def test_jobs_that_never_start_are_reported():
@@ -80,9 +98,9 @@ def test_the_policys_boots_are_staggered():
     booted = {}
 
     def watch(snapshot, decision):
-        for worker in snapshot.workers:
+        for worker in snapshot.workers.members:
             if worker.state is WorkerState.STARTING and worker.memory_bytes:
-                booted.setdefault(worker.id, snapshot.now)
+                booted.setdefault(worker.name, snapshot.now)
 
     simulate(Load([Job(0, 20)] * 45, 15), ByPolicy(SETTINGS, watch=watch), Server())
     first, second, *_ = booted.values()
@@ -90,7 +108,7 @@ def test_the_policys_boots_are_staggered():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_short_jobs_that_a_drain_holds_up_do_not_bring_the_worker_back(seed):
+def test_short_jobs_that_a_fence_holds_up_do_not_bring_the_worker_back(seed):
     random, light = Random(seed), Server(job_cpu_seconds=0.01, intake_cpu_seconds=0.005)
     stream = sorted(Job(random.uniform(20, 60), 0.05) for _ in range(1600))
     actions = {}
