@@ -55,7 +55,7 @@ def _draw(console: Console, readings: Iterator[Status | ScalerError]) -> None:
             past.append(status)
             width = min(LONGEST_LINE, max(8, console.width - ROW_WIDTH))
             shown = list(past)[-width:]
-            series = {
+            series: dict[str, tuple[Sequence[float | None], int]] = {
                 "Queue": ([each.queue.waiting for each in shown], 1),
                 "CPU": ([each.host.cpu_percent for each in shown], 100),
                 "Workers": ([each.live_workers for each in shown], status.bounds.max),
