@@ -32,6 +32,7 @@ x-n8n-environment: &n8n-environment
   QUEUE_BULL_REDIS_HOST: redis
   QUEUE_BULL_REDIS_PASSWORD: ${REDIS_PASSWORD:?run ./up, which generates it}
   N8N_RUNNERS_MODE: external
+  N8N_RUNNERS_TASK_TIMEOUT: ${CODE_TIMEOUT:-300}
   N8N_RUNNERS_AUTH_TOKEN: ${RUNNERS_AUTH_TOKEN:?run ./up, which generates it}
   N8N_EDITOR_BASE_URL: ${PUBLIC_URL:-http://localhost:${HTTP_PORT:-5678}}
   N8N_WEBHOOK_URL: ${PUBLIC_URL:-http://localhost:${HTTP_PORT:-5678}}
@@ -100,6 +101,7 @@ services:
       N8N_RUNNERS_TASK_BROKER_URI: http://worker:5679
       N8N_RUNNERS_AUTH_TOKEN: ${RUNNERS_AUTH_TOKEN:?run ./up, which generates it}
       N8N_RUNNERS_MAX_CONCURRENCY: ${WORKER_CONCURRENCY:-10}
+      N8N_RUNNERS_TASK_TIMEOUT: ${CODE_TIMEOUT:-300} # unset, the launcher allows 60 s
       GENERIC_TIMEZONE: ${TIMEZONE:-UTC}
     depends_on:
       main: { condition: service_healthy }

@@ -1,5 +1,6 @@
 # Workers only, for a further server. Copy the first server's .env beside this file, less its
 # COMPOSE_FILE line: the secrets, the version and PRIVATE_ADDRESS must be the same on both.
+# Start it with ../up --workers-only, which keeps a copy from taking over another's containers.
 name: n8n-workers
 
 x-service: &service
@@ -29,6 +30,7 @@ services:
       QUEUE_BULL_REDIS_PASSWORD: ${REDIS_PASSWORD:?copy .env from the first server}
       QUEUE_HEALTH_CHECK_ACTIVE: "true"
       N8N_RUNNERS_MODE: external
+      N8N_RUNNERS_TASK_TIMEOUT: ${CODE_TIMEOUT:-300}
       N8N_RUNNERS_AUTH_TOKEN: ${RUNNERS_AUTH_TOKEN:?copy .env from the first server}
       N8N_RUNNERS_BROKER_LISTEN_ADDRESS: 0.0.0.0
       N8N_EDITOR_BASE_URL: ${PUBLIC_URL:-http://localhost:${HTTP_PORT:-5678}}
@@ -54,6 +56,7 @@ services:
       N8N_RUNNERS_TASK_BROKER_URI: http://worker:5679
       N8N_RUNNERS_AUTH_TOKEN: ${RUNNERS_AUTH_TOKEN}
       N8N_RUNNERS_MAX_CONCURRENCY: ${WORKER_CONCURRENCY:-10}
+      N8N_RUNNERS_TASK_TIMEOUT: ${CODE_TIMEOUT:-300} # unset, the launcher allows 60 s
       GENERIC_TIMEZONE: ${TIMEZONE:-UTC}
     healthcheck:
       test: [CMD-SHELL, 'wget -q -O /dev/null "$$N8N_RUNNERS_TASK_BROKER_URI/healthz"']

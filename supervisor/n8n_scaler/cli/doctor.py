@@ -12,22 +12,22 @@ from n8n_scaler.doctor import Finding, Severity, examine
 from n8n_scaler.domain.formatting import count
 from n8n_scaler.n8n.discovery import NoStack, discover
 from n8n_scaler.n8n.endpoints import Unsupported
-from n8n_scaler.runtime.docker import engine
+from n8n_scaler.runtime.docker import connect
 
 COLOURS = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.INFO: "blue"}
 
 
 def run(options: Options, as_json: bool) -> int:
     settings = options.settings()
-    docker = engine.connect()
+    runtime = connect()
     try:
-        stack = discover(docker, settings)
+        stack = discover(runtime, settings)
     except (NoStack, Unsupported) as error:
         cause, _, fix = str(error).partition(". ")
         code = error.code if isinstance(error, NoStack) else "unsupported"
         project, findings = settings.project, [Finding(code, Severity.ERROR, f"{cause}.", fix)]
     else:
-        project, findings = stack.project, examine(docker, stack, settings)
+        project, findings = stack.project, examine(runtime, stack, settings)
     if as_json:
         print(json.dumps({"project": project, "findings": list(map(asdict, findings))}, indent=2))
     else:

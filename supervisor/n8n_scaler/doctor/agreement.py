@@ -13,10 +13,9 @@ from n8n_scaler.doctor.finding import (
     set_variable,
     setting,
 )
-from n8n_scaler.doctor.variables import is_before
+from n8n_scaler.domain.pool import Role
 from n8n_scaler.n8n.endpoints import queue_identity
 from n8n_scaler.n8n.instance import Instance
-from n8n_scaler.n8n.process import Role
 from n8n_scaler.runtime.container import Container
 
 REDIS_HOST, DATABASE_HOST = "QUEUE_BULL_REDIS_HOST", "DB_POSTGRESDB_HOST"
@@ -135,7 +134,7 @@ def version(facts: Facts) -> Findings:
 
 def old_version(facts: Facts) -> Findings:
     for worker in facts.workers:
-        if is_before(worker, FIRST_SAFE_VERSION):
+        if worker.is_before(FIRST_SAFE_VERSION):
             yield Finding(
                 "version_old",
                 Severity.ERROR,

@@ -16,7 +16,7 @@ from n8n_scaler.doctor import (
 from n8n_scaler.doctor.facts import Facts, gather
 from n8n_scaler.doctor.finding import Finding, Findings, Severity
 from n8n_scaler.n8n.stack import Stack
-from n8n_scaler.runtime.docker.engine import Engine
+from n8n_scaler.runtime.interface import Runtime
 
 CHECKS: tuple[Callable[[Facts], Findings], ...] = (
     layout.second_main,
@@ -41,6 +41,9 @@ CHECKS: tuple[Callable[[Facts], Findings], ...] = (
     runners.connection,
     runners.version,
     runners.concurrency,
+    runners.task_timeout,
+    runners.modules,
+    runners.no_broker,
     runners.internal,
     stores.redis_readable,
     stores.redis_exposed,
@@ -56,15 +59,19 @@ CHECKS: tuple[Callable[[Facts], Findings], ...] = (
     layout.manual_runs,
     variables.invented_concurrency,
     variables.invented,
+    variables.too_new,
+    variables.pool_name,
     variables.removed,
     variables.deprecated,
     capacity.host,
     capacity.bounds_fit,
+    capacity.not_copyable,
+    capacity.bystanders,
 )
 
 
-def examine(engine: Engine, stack: Stack, settings: Settings) -> list[Finding]:
-    return judge(gather(engine, stack, settings))
+def examine(runtime: Runtime, stack: Stack, settings: Settings) -> list[Finding]:
+    return judge(gather(runtime, stack, settings))
 
 
 def judge(facts: Facts) -> list[Finding]:

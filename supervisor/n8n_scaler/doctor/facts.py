@@ -11,23 +11,21 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
 
-from docker.errors import APIError
-
 from n8n_scaler.config.schema import Settings
-from n8n_scaler.domain.readings import HostReading
-from n8n_scaler.n8n.database import Database, DatabaseFull
-from n8n_scaler.n8n.endpoints import RedisEndpoint
+from n8n_scaler.domain.pool import Role
+from n8n_scaler.n8n.database import Database, DatabaseFull, DatabaseUnknown
+from n8n_scaler.n8n.endpoints import DatabaseEndpoint, RedisEndpoint
 from n8n_scaler.n8n.instance import Instance
-from n8n_scaler.n8n.process import FIND_N8N, Role
+from n8n_scaler.n8n.process import FIND_N8N, SHELLS, run_beside_n8n
 from n8n_scaler.n8n.queue import Queue, QueueError
+from n8n_scaler.n8n.sizing import Capacity, measure
 from n8n_scaler.n8n.stack import Stack
 from n8n_scaler.runtime.container import Container
-from n8n_scaler.runtime.docker.engine import Engine, execute
-from n8n_scaler.runtime.docker.usage import UsageMeter
-from n8n_scaler.runtime.host import HostProbe
+from n8n_scaler.runtime.errors import RuntimeRefused
+from n8n_scaler.runtime.interface import Runtime
 
 ENCRYPTION_KEY = "N8N_ENCRYPTION_KEY"
-_SHELLS = {"sh", "ash", "bash", "dash", "zsh"}
+LAUNCHER_CONFIG = "/etc/n8n-task-runners.json"
 # A line for each ancestor of n8n: the mask of the signals that it catches, and its command.
 _ANCESTORS = (
     FIND_N8N
@@ -54,6 +52,9 @@ class DatabaseFacts:
     full: bool = False
     # Those in use, and the limit.
     connections: tuple[int, int] | None = None
+    longest_execution: float | None = None
+    # Why it cannot be asked.
+    problem: str | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,16 +73,16 @@ class Key:
 class Facts:
     stack: Stack
     settings: Settings
-    host: HostReading
+    capacity: Capacity
     redis: RedisFacts
     database: DatabaseFacts
-    longest_execution: float | None
-    # What the pool and its sidecars use now.
-    pool_memory: int
     # By service.
     keys: Mapping[str, Key]
     # The services whose n8n runs under a shell that passes no signal on.
     deaf_services: frozenset[str]
+    # By service: why the runtime cannot copy it, and the variables of a runner's JavaScript process.
+    not_copyable: Mapping[str, str]
+    runner_env: Mapping[str, Mapping[str, str]]
 
     @cached_property
     def services(self) -> list[Instance]:
@@ -105,32 +106,43 @@ def one_per_service(instances: Iterable[Instance]) -> list[Instance]:
     return [chosen[service] for service in sorted(chosen)]
 
 
-def gather(engine: Engine, stack: Stack, settings: Settings) -> Facts:
-    database = Database(engine, stack.database)
-    pool = [w.container for w in stack.workers] + [s.container for s in stack.sidecars]
-    with ThreadPoolExecutor(16) as threads:
+def gather(runtime: Runtime, stack: Stack, settings: Settings) -> Facts:
+    with ThreadPoolExecutor(2) as threads:
         redis = threads.submit(_redis, stack.redis)
-        connections = threads.submit(_database, database)
-        longest = threads.submit(database.longest_execution)
-        keys = {
-            instance.container.service: threads.submit(read_key, instance)
-            for instance in one_per_service(stack.instances)
-        }
-        deaf = {
-            worker.container.service: threads.submit(_is_deaf, engine, worker.container)
-            for worker in one_per_service(stack.workers)
-        }
+        database = threads.submit(_database, stack.database)
+        capacity = measure(runtime, stack, settings)
+        facts = of_containers(runtime, stack, settings, capacity)
+    return replace(facts, redis=redis.result(), database=database.result())
+
+
+def of_containers(runtime: Runtime, stack: Stack, settings: Settings, capacity: Capacity) -> Facts:
+    """With nothing yet known of Redis and Postgres."""
+    workers = [worker.container for worker in one_per_service(stack.workers)]
+    runners = [runner for worker in workers for runner in stack.sidecar_models(worker)]
+    copied = (*workers, *runners, *(i.container for i in one_per_service(stack.webhooks)))
     return Facts(
         stack=stack,
         settings=settings,
-        host=HostProbe().read(),
-        redis=redis.result(),
-        database=connections.result(),
-        longest_execution=longest.result(),
-        pool_memory=sum(usage.memory_bytes for c in pool if (usage := UsageMeter(c).read())),
-        keys={service: key.result() for service, key in keys.items()},
-        deaf_services=frozenset(service for service, answer in deaf.items() if answer.result()),
+        capacity=capacity,
+        redis=RedisFacts(),
+        database=DatabaseFacts(),
+        keys={i.container.service: read_key(i) for i in one_per_service(stack.instances)},
+        deaf_services=frozenset(
+            w.service for w in workers if has_deaf_shell(run_beside_n8n(runtime, w, _ANCESTORS))
+        ),
+        not_copyable={c.service: why for c in copied if (why := runtime.why_not_copyable(c))},
+        runner_env={runner.service: _runner_env(runtime, runner) for runner in runners},
     )
+
+
+def _runner_env(runtime: Runtime, runner: Container) -> Mapping[str, str]:
+    """The launcher's own file has the last word."""
+    with contextlib.suppress(RuntimeRefused, ValueError, LookupError, TypeError, AttributeError):
+        for entry in json.loads(runtime.read_file(runner, LAUNCHER_CONFIG) or "")["task-runners"]:
+            if entry["runner-type"] == "javascript":
+                overrides = entry.get("env-overrides", {})
+                return {**runner.env, **{name: str(value) for name, value in overrides.items()}}
+    return runner.env
 
 
 def _redis(endpoint: RedisEndpoint) -> RedisFacts:
@@ -158,11 +170,17 @@ def _needs_password(endpoint: RedisEndpoint) -> bool:
     return False
 
 
-def _database(database: Database) -> DatabaseFacts:
-    try:
-        return DatabaseFacts(connections=database.connections())
-    except DatabaseFull:
-        return DatabaseFacts(full=True)
+def _database(endpoint: DatabaseEndpoint | None) -> DatabaseFacts:
+    with contextlib.closing(Database(endpoint)) as database:
+        try:
+            database.ping()
+            return DatabaseFacts(
+                connections=database.connections(), longest_execution=database.longest_execution()
+            )
+        except DatabaseFull:
+            return DatabaseFacts(full=True)
+        except DatabaseUnknown as error:
+            return DatabaseFacts(problem=str(error))
 
 
 def read_key(instance: Instance) -> Key:
@@ -170,24 +188,17 @@ def read_key(instance: Instance) -> Key:
         return hashlib.sha256(ascii(key).encode()).hexdigest() if key else None
 
     stored = None
-    with contextlib.suppress(APIError, ValueError, AttributeError):
+    with contextlib.suppress(RuntimeRefused, ValueError, AttributeError):
         stored = json.loads(instance.read_file(f"{instance.folder}/config") or "{}").get(
             "encryptionKey"
         )
     return Key(digest(instance.text(ENCRYPTION_KEY)), digest(stored))
 
 
-def _is_deaf(engine: Engine, container: Container) -> bool:
-    try:
-        return has_deaf_shell(execute(engine, container.id, ["sh", "-c", _ANCESTORS]).text)
-    except APIError:
-        return False
-
-
 def has_deaf_shell(ancestors: str) -> bool:
     """Whether one of them is a shell with no trap for SIGTERM."""
     for words in map(str.split, ancestors.splitlines()):
-        is_shell = len(words) > 1 and PurePosixPath(words[1]).name in _SHELLS
+        is_shell = len(words) > 1 and PurePosixPath(words[1]).name in SHELLS
         if is_shell and not int(words[0], 16) >> (signal.SIGTERM - 1) & 1:
             return True
     return False

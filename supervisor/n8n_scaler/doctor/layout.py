@@ -14,9 +14,8 @@ from n8n_scaler.doctor.finding import (
     set_variable,
     setting,
 )
-from n8n_scaler.doctor.variables import is_before
+from n8n_scaler.domain.pool import Role
 from n8n_scaler.n8n.instance import Instance
-from n8n_scaler.n8n.process import Role
 
 BINARY_MODE = "N8N_DEFAULT_BINARY_DATA_MODE"
 SCHEDULER, PUBLICATION = "N8N_SCHEDULER_ENABLED", "N8N_USE_WORKFLOW_PUBLICATION_SERVICE"
@@ -27,10 +26,11 @@ OFFLOAD = "OFFLOAD_MANUAL_EXECUTIONS_TO_WORKERS"
 def _folder_on_host(instance: Instance) -> PurePosixPath | None:
     """Where the instance's .n8n folder really is, if it lies in a mount."""
     folder = PurePosixPath(instance.folder)
-    mounts = instance.container.raw.get("Mounts") or []
-    covering = [m for m in mounts if m.get("Source") and folder.is_relative_to(m["Destination"])]
-    mount = max(covering, key=lambda mount: len(mount["Destination"]), default=None)
-    return mount["Source"] / folder.relative_to(mount["Destination"]) if mount else None
+    covering = [
+        m for m in instance.container.mounts if m.source and folder.is_relative_to(m.target)
+    ]
+    mount = max(covering, key=lambda mount: len(mount.target), default=None)
+    return mount.source / folder.relative_to(mount.target) if mount else None
 
 
 def binary_data(facts: Facts) -> Findings:
@@ -45,7 +45,7 @@ def binary_data(facts: Facts) -> Findings:
         if shared
         else "A file that one process writes is missing on the others, and goes with its worker."
     )
-    mode = "default" if is_before(affected[0], (2, 0)) else "database"
+    mode = "default" if affected[0].is_before((2, 0)) else "database"
     yield Finding(
         "binary_data_filesystem",
         Severity.WARNING if shared else Severity.ERROR,
@@ -100,13 +100,16 @@ def second_main(facts: Facts) -> Findings:
 
 def durable_scheduler(facts: Facts) -> Findings:
     for main in facts.mains:
-        if main.flag(SCHEDULER) == main.flag(PUBLICATION):
+        # From 2.40 the publication service is on by default, and says nothing of the scheduler.
+        by_default = not main.is_before((2, 40))
+        scheduler, publication = main.flag(SCHEDULER), main.flag(PUBLICATION, by_default)
+        if scheduler == publication or (publication and by_default):
             continue
-        on, off = (SCHEDULER, PUBLICATION) if main.flag(SCHEDULER) else (PUBLICATION, SCHEDULER)
+        on, off = (SCHEDULER, PUBLICATION) if scheduler else (PUBLICATION, SCHEDULER)
         yield Finding(
             "scheduler_half_on",
             Severity.WARNING,
-            f"{main.container.service} sets {on} but not {off}, and the durable scheduler needs "
+            f"{main.container.service} has {on} on and {off} off, and the durable scheduler needs "
             "both. Schedules stay in memory, and those due during a restart are skipped.",
             set_variable(main.container.service, off, "true"),
         )
@@ -134,7 +137,7 @@ def production_webhooks(facts: Facts) -> Findings:
 def manual_runs(facts: Facts) -> Findings:
     for main in facts.mains:
         # n8n compares this one with the exact text, and 3.0 always offloads.
-        decided = main.version is not None and not is_before(main, (3, 0))
+        decided = main.version is not None and not main.is_before((3, 0))
         if main.queue_mode and main.env.get(OFFLOAD) != "true" and not decided:
             yield Finding(
                 "manual_runs_on_main",

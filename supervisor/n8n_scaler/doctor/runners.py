@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator
 
-from n8n_scaler.doctor.facts import Facts, one_per_service
+from n8n_scaler.doctor.facts import LAUNCHER_CONFIG, Facts, one_per_service
 from n8n_scaler.doctor.finding import (
     Finding,
     Findings,
     Severity,
     in_service,
     listed,
+    quoted,
     set_variable,
     setting,
 )
 from n8n_scaler.n8n.endpoints import LOOPBACK
-from n8n_scaler.n8n.instance import Instance, version_of
+from n8n_scaler.n8n.images import version_of
+from n8n_scaler.n8n.instance import Instance
 from n8n_scaler.n8n.sidecars import BROKER_URI
 from n8n_scaler.runtime.container import Container
 
@@ -21,19 +23,16 @@ RUNNER_CONCURRENCY = "N8N_RUNNERS_MAX_CONCURRENCY"
 DEFAULT_RUNNER_CONCURRENCY = 10
 LISTEN_ADDRESS = "N8N_RUNNERS_BROKER_LISTEN_ADDRESS"
 TOKEN = "N8N_RUNNERS_AUTH_TOKEN"
+TASK_TIMEOUT, ENABLED = "N8N_RUNNERS_TASK_TIMEOUT", "N8N_RUNNERS_ENABLED"
+LAUNCHER_TASK_TIMEOUT, N8N_TASK_TIMEOUT = 60, 300
+ALLOWED_MODULES = ("NODE_FUNCTION_ALLOW_BUILTIN", "NODE_FUNCTION_ALLOW_EXTERNAL")
 COST = "Every Code node there waits 60 s and fails."
-
-
-def _runners(facts: Facts, worker: Instance) -> list[Container]:
-    """A sidecar that shares the worker's network need not be a runner: it may be a VPN."""
-    sidecars = facts.stack.sidecar_models(worker.container)
-    return [c for c in sidecars if any(name.startswith("N8N_RUNNERS_") for name in c.env)]
 
 
 def _pairs(facts: Facts) -> Iterator[tuple[Instance, Container]]:
     for worker in facts.workers:
         if worker.external_runners:
-            yield from ((worker, runner) for runner in _runners(facts, worker))
+            yield from ((worker, runner) for runner in facts.stack.sidecar_models(worker.container))
 
 
 def missing(facts: Facts) -> Findings:
@@ -42,11 +41,11 @@ def missing(facts: Facts) -> Findings:
         for worker in facts.stack.workers
         if worker.external_runners
         and worker.container.running
-        and not any(runner.running for runner in _runners(facts, worker))
+        and not any(runner.running for runner in facts.stack.sidecar_models(worker.container))
     ]
     for worker in one_per_service(lacking):
         service = worker.container.service
-        if stopped := _runners(facts, worker):
+        if stopped := facts.stack.sidecar_models(worker.container):
             fix = f"docker compose up -d {stopped[0].service}"
         else:
             fix = (
@@ -62,7 +61,7 @@ def missing(facts: Facts) -> Findings:
 def shared_address(facts: Facts) -> Findings:
     stack = facts.stack
     for sidecar in stack.sidecars:
-        workers = [w for w in stack.workers if w.container.id in sidecar.worker_ids]
+        workers = [w for w in stack.workers if w.container.id in sidecar.owner_ids]
         if len(workers) < 2 or BROKER_URI not in sidecar.container.env:
             continue
         # Those that the scaler has given a runner of their own are served.
@@ -121,7 +120,7 @@ def concurrency(facts: Facts) -> Findings:
     limits = [
         (worker, worker.container.service, int(worker.number(RUNNER_CONCURRENCY, 0)))
         for worker in facts.workers
-        if not worker.external_runners
+        if worker.has_broker and not worker.external_runners
     ]
     for worker, runner in _pairs(facts):
         text = runner.env.get(RUNNER_CONCURRENCY, "").strip()
@@ -140,8 +139,58 @@ def concurrency(facts: Facts) -> Findings:
             )
 
 
+def task_timeout(facts: Facts) -> Findings:
+    for worker, runner in _pairs(facts):
+        if facts.runner_env[runner.service].get(TASK_TIMEOUT):
+            continue
+        meant = int(worker.number(TASK_TIMEOUT, 0))
+        if not 0 < meant <= LAUNCHER_TASK_TIMEOUT:
+            where = f"{worker.container.service} allows {meant} s" if meant else ""
+            yield Finding(
+                "runner_task_timeout",
+                Severity.WARNING if meant else Severity.INFO,
+                f"{runner.service} does not set {TASK_TIMEOUT}, so its launcher ends a Code node "
+                f"after {LAUNCHER_TASK_TIMEOUT} s, although "
+                + (where or f"n8n's own default is {N8N_TASK_TIMEOUT} s")
+                + ".",
+                set_variable(runner.service, TASK_TIMEOUT, meant or N8N_TASK_TIMEOUT),
+            )
+
+
+def modules(facts: Facts) -> Findings:
+    def names(text: str) -> set[str]:
+        return {name.strip() for name in text.split(",")} - {""}
+
+    for worker, runner in _pairs(facts):
+        for name in ALLOWED_MODULES:
+            allowed = names(facts.runner_env[runner.service].get(name, ""))
+            if "*" not in allowed and names(worker.text(name)) - allowed:
+                yield Finding(
+                    "runner_modules_blocked",
+                    Severity.WARNING,
+                    f"{name} of {worker.container.service} does not reach {runner.service}, where "
+                    "Code nodes run. One that requires those modules fails.",
+                    f"Mount your own {LAUNCHER_CONFIG} in {runner.service}, with this under the "
+                    f'JavaScript runner\'s env-overrides:\n  "{name}": {quoted(worker.text(name))}',
+                )
+
+
+def no_broker(facts: Facts) -> Findings:
+    for worker in facts.workers:
+        if not worker.has_broker and worker.text("N8N_RUNNERS_MODE") == "external":
+            service = worker.container.service
+            yield Finding(
+                "runner_disabled",
+                Severity.WARNING,
+                f"{service} runs n8n {worker.version}, which uses no task runner without {ENABLED}. "
+                "Code nodes run inside the worker, where they can reach the encryption key.",
+                set_variable(service, ENABLED, "true"),
+            )
+
+
 def internal(facts: Facts) -> Findings:
-    if services := [w.container.service for w in facts.workers if not w.external_runners]:
+    inside = (w for w in facts.workers if w.text("N8N_RUNNERS_MODE") != "external")
+    if services := [worker.container.service for worker in inside]:
         yield Finding(
             "runner_internal",
             Severity.INFO,

@@ -19,32 +19,22 @@ from n8n_scaler.n8n.instance import (
     SHUTDOWN_TIMEOUT,
     Instance,
 )
+from n8n_scaler.n8n.sizing import advisable_timers
 from n8n_scaler.policy.timers import timeout_needed
-from n8n_scaler.runtime.container import DOCKER_STOP_TIMEOUT
+from n8n_scaler.runtime.container import DEFAULT_STOP_TIMEOUT
 
 # n8n forces its own exit this long after its timeout.
 FORCED_EXIT_DELAY = 2
-GRACE_MARGIN = 10
-# A stop ends with the last execution, so a generous timeout costs nothing.
-SUGGESTED_TIMEOUT = 300
 WHEN = "whenever `docker compose up -d`, `stop` or `down` stops it"
-
-
-def advisable_timeout(worker: Instance, longest_execution: float | None) -> int:
-    """The worker's own shutdown timeout, unless that is n8n's short default or too short."""
-    own = math.ceil(worker.shutdown_timeout)
-    least = own if own > DEFAULT_SHUTDOWN_TIMEOUT else SUGGESTED_TIMEOUT
-    return max(least, timeout_needed(longest_execution or 0))
 
 
 def _grace(worker: Instance) -> float:
     seconds = worker.container.stop_grace_period
-    return DOCKER_STOP_TIMEOUT if seconds is None else math.inf if seconds < 0 else seconds
+    return DEFAULT_STOP_TIMEOUT if seconds is None else math.inf if seconds < 0 else seconds
 
 
 def _both_timers(worker: Instance, facts: Facts) -> str:
-    timeout = advisable_timeout(worker, facts.longest_execution)
-    grace = max(timeout + GRACE_MARGIN, worker.container.stop_grace_period or 0)
+    timeout, grace = advisable_timers(worker, facts.database.longest_execution)
     lines = [f"stop_grace_period: {grace}s", "environment:", setting(SHUTDOWN_TIMEOUT, timeout)]
     if worker.env.get(OLD_SHUTDOWN_TIMEOUT):
         lines.append(f"  # and remove {OLD_SHUTDOWN_TIMEOUT}")
@@ -70,7 +60,7 @@ def grace_period(facts: Facts) -> Findings:
 
 
 def longest_execution(facts: Facts) -> Findings:
-    if (longest := facts.longest_execution) is None:
+    if (longest := facts.database.longest_execution) is None:
         return
     for worker in facts.workers:
         grace, timeout = _grace(worker), worker.shutdown_timeout

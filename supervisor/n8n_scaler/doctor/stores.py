@@ -3,7 +3,6 @@
 import ipaddress
 import math
 
-from n8n_scaler.doctor.capacity import capacity
 from n8n_scaler.doctor.facts import Facts
 from n8n_scaler.doctor.finding import (
     Finding,
@@ -99,7 +98,7 @@ def redis_exposed(facts: Facts) -> Findings:
     port = queue_identity(facts.stack.template)[1]
     public = [
         host_port
-        for address, host_port in server.published(port)
+        for address, host_port in server.published.get(port, ())
         if not ipaddress.ip_address(address or "0.0.0.0").is_loopback
     ]
     if public:
@@ -146,7 +145,7 @@ def database_connections(facts: Facts) -> Findings:
         fix = f"docker compose up -d {server.service}"
         yield Finding("database_down", Severity.ERROR, message, fix)
         return
-    most, each = capacity(facts).most, stack.template.pool_size
+    most, each = facts.capacity.most, stack.template.pool_size
     pool = {worker.container.id for worker in stack.workers}
     running = [instance for instance in stack.instances if instance.container.running]
     needed = most * each + sum(i.pool_size for i in running if i.container.id not in pool)
@@ -165,10 +164,18 @@ def database_connections(facts: Facts) -> Findings:
             "or fail, and no worker can be added."
         )
         yield Finding("database_full", Severity.ERROR, message, raise_limit(max(100, needed)))
+    elif facts.database.problem:
+        message = (
+            f"Postgres at {label} cannot be asked: {facts.database.problem}. Neither "
+            "max_connections nor the longest execution was checked, and the scaler cannot look "
+            f"there for running sub-workflows. {demand}."
+        )
+        fix = "Let this host reach it with the worker's DB_POSTGRESDB_* settings."
+        yield Finding("database_unchecked", Severity.INFO, message, fix)
     elif limit is None:
         message = (
-            f"Postgres at {label} cannot be asked (managed, or behind a pooler), so neither "
-            f"max_connections nor the longest execution was checked. {demand}."
+            f"Postgres at {label} is behind a pooler, so max_connections was not checked and does "
+            f"not limit scaling. {demand} at the pooler."
         )
         yield Finding("database_unchecked", Severity.INFO, message, "")
     elif needed > limit:

@@ -5,7 +5,7 @@ import re
 from n8n_scaler.doctor.concurrency import LOWEST_STABLE, set_concurrency
 from n8n_scaler.doctor.facts import Facts
 from n8n_scaler.doctor.finding import Finding, Findings, Severity, listed, remove_variable
-from n8n_scaler.n8n.instance import CONCURRENCY_LIMIT, SHUTDOWN_TIMEOUT, Instance
+from n8n_scaler.n8n.instance import CONCURRENCY_LIMIT, SHUTDOWN_TIMEOUT
 
 # Any spelling of a worker's concurrency but the real one.
 INVENTED_CONCURRENCY = re.compile(
@@ -33,7 +33,7 @@ REMOVED = {
     "EXECUTIONS_PROCESS": ((1, 30), "With the value `own`, n8n refuses to start."),
     "N8N_BASIC_AUTH_ACTIVE": ((1, 0), "Basic auth protects nothing; only n8n's own login does."),
 }
-# With a version that warns of it, and its successor if it has one.
+# With a version that warns of it, and its new_name if it has one.
 DEPRECATED = {
     "N8N_RUNNERS_ENABLED": ((2, 0), None),
     "N8N_AVAILABLE_BINARY_DATA_MODES": ((2, 0), None),
@@ -44,18 +44,16 @@ DEPRECATED = {
     "N8N_BINARY_DATA_STORAGE_PATH": ((2, 38), "N8N_STORAGE_PATH"),
     "WEBHOOK_URL": ((2, 38), "N8N_WEBHOOK_URL"),
 }
-
-
-def is_before(instance: Instance, version: tuple[int, ...]) -> bool:
-    """An unknown version counts as current."""
-    return bool(instance.version and tuple(map(int, instance.version.split("."))) < version)
+# With the first version that reads it, and what older ones read.
+TOO_NEW = {"N8N_WEBHOOK_URL": ((2, 29), "WEBHOOK_URL")}
+POOL_NAME, POOLS_ENABLED = "N8N_WORKER_POOL_NAME", "N8N_WORKER_POOLS_ENABLED"
 
 
 def _setting(facts: Facts, name: str, since: tuple[int, ...] = ()) -> list[str]:
     return [
         instance.container.service
         for instance in facts.services
-        if name in instance.env and not is_before(instance, since)
+        if name in instance.env and not instance.is_before(since)
     ]
 
 
@@ -93,6 +91,30 @@ def invented(facts: Facts) -> Findings:
             )
 
 
+def too_new(facts: Facts) -> Findings:
+    for name, (since, older) in TOO_NEW.items():
+        early = [i for i in facts.services if i.is_before(since) and name in i.env]
+        if services := [i.container.service for i in early if not i.text(older)]:
+            yield Finding(
+                "variable_too_new",
+                Severity.WARNING,
+                f"{name}, set on {listed(services)}, is ignored by n8n {early[0].version}.",
+                f"Set {older} to the same value.",
+            )
+
+
+def pool_name(facts: Facts) -> Findings:
+    named = [worker for worker in facts.workers if worker.text(POOL_NAME)]
+    if services := [w.container.service for w in named if not w.worker_pool]:
+        yield Finding(
+            "worker_pool_ignored",
+            Severity.INFO,
+            f"{POOL_NAME}, set on {listed(services)}, is ignored: it needs {POOLS_ENABLED}=true "
+            "and n8n 2.39 or later. Those workers serve the default queue.",
+            "",
+        )
+
+
 def removed(facts: Facts) -> Findings:
     for name, (since, cost) in REMOVED.items():
         if services := _setting(facts, name, since):
@@ -105,12 +127,12 @@ def removed(facts: Facts) -> Findings:
 
 
 def deprecated(facts: Facts) -> Findings:
-    for name, (since, successor) in DEPRECATED.items():
+    for name, (since, new_name) in DEPRECATED.items():
         if services := _setting(facts, name, since):
-            cost = "a later n8n will ignore it" if successor else "it is no longer needed"
+            cost = "a later n8n will ignore it" if new_name else "it is no longer needed"
             yield Finding(
                 "variable_deprecated",
                 Severity.INFO,
                 f"{name}, set on {listed(services)}, is deprecated: {cost}.",
-                f"Rename it to {successor}." if successor else remove_variable(services, name),
+                f"Rename it to {new_name}." if new_name else remove_variable(services, name),
             )

@@ -5,9 +5,9 @@ from typing import Any
 
 import yaml
 
-from n8n_scaler.doctor.capacity import capacity
-from n8n_scaler.doctor.facts import Facts
-from n8n_scaler.doctor.shutdown import GRACE_MARGIN, advisable_timeout
+from n8n_scaler.config.schema import Settings
+from n8n_scaler.n8n.sizing import Capacity, advisable_timers
+from n8n_scaler.n8n.stack import Stack
 
 # The chart's preStop hook sleeps this long, out of the pod's grace period.
 PRE_STOP_SLEEP = 10
@@ -18,22 +18,23 @@ HEADER = """\
 #   database.host, database.database, database.user and database.passwordSecret
 #   redis.host, as a full name that KEDA can resolve from its own namespace, and redis.port
 {redis_login}\
-# Kubernetes stops a worker without holding the queue, so a job picked up just then can be lost.
+# Kubernetes stops a worker without waiting until it is empty, so an execution can be lost.
 """
 
 
-def render(facts: Facts) -> str:
-    login = "".join(f"#   {key}\n" for key, _ in _logins(facts).values())
-    header = HEADER.format(project=facts.stack.project, redis_login=login)
-    return header + yaml.safe_dump(values(facts), sort_keys=False)
+def render(stack: Stack, settings: Settings, fits: Capacity, longest: float | None) -> str:
+    login = "".join(f"#   {key}\n" for key, _ in _logins(stack).values())
+    header = HEADER.format(project=stack.project, redis_login=login)
+    return header + yaml.safe_dump(values(stack, settings, fits, longest), sort_keys=False)
 
 
-def values(facts: Facts) -> dict[str, Any]:
-    stack, fits = facts.stack, capacity(facts)
+def values(
+    stack: Stack, settings: Settings, fits: Capacity, longest: float | None
+) -> dict[str, Any]:
+    """`longest` is the longest recent execution, in seconds."""
     worker = stack.template.as_written
-    concurrency = facts.settings.workers.concurrency or worker.concurrency
-    timeout = advisable_timeout(worker, facts.longest_execution)
-    grace = max(timeout + GRACE_MARGIN, worker.container.stop_grace_period or 0) + PRE_STOP_SLEEP
+    concurrency = settings.workers.concurrency or worker.concurrency
+    timeout, grace = advisable_timers(worker, longest)
     found: dict[str, Any] = {"image": {"tag": worker.version}} if worker.version else {}
     found |= {
         "queueMode": {
@@ -47,12 +48,12 @@ def values(facts: Facts) -> dict[str, Any]:
             "worker": {
                 "minReplicaCount": fits.least,
                 "maxReplicaCount": fits.most,
-                "cooldownPeriod": math.ceil(facts.settings.scale_in.after),
+                "cooldownPeriod": math.ceil(settings.scale_in.after),
                 # On `wait` alone, KEDA would remove busy workers as soon as nothing waits.
-                "triggers": [_trigger(facts, name, concurrency) for name in ("wait", "active")],
+                "triggers": [_trigger(stack, name, concurrency) for name in ("wait", "active")],
             },
         },
-        "lifecycle": {"worker": {"terminationGracePeriodSeconds": grace}},
+        "lifecycle": {"worker": {"terminationGracePeriodSeconds": grace + PRE_STOP_SLEEP}},
         "redis": {
             "database": stack.redis.db,
             "prefix": stack.redis.prefix,
@@ -66,24 +67,24 @@ def values(facts: Facts) -> dict[str, Any]:
     return found
 
 
-def _logins(facts: Facts) -> dict[str, tuple[str, str]]:
+def _logins(stack: Stack) -> dict[str, tuple[str, str]]:
     """By KEDA's parameter: the chart's key, and the variable that it sets on the worker."""
     possible = {
         "usernameFromEnv": ("redis.username", "QUEUE_BULL_REDIS_USERNAME"),
         "passwordFromEnv": ("redis.passwordSecret", "QUEUE_BULL_REDIS_PASSWORD"),
     }
-    return {name: pair for name, pair in possible.items() if facts.stack.template.text(pair[1])}
+    return {name: pair for name, pair in possible.items() if stack.template.text(pair[1])}
 
 
-def _trigger(facts: Facts, list_name: str, concurrency: int) -> dict[str, Any]:
-    redis = facts.stack.redis
+def _trigger(stack: Stack, list_name: str, concurrency: int) -> dict[str, Any]:
+    redis = stack.redis
     metadata = {
         # Left empty, the chart fills it in from redis.host and redis.port.
         "address": "",
         "listName": f"{redis.prefix}:{redis.queue}:{list_name}",
         "listLength": str(concurrency),
         "databaseIndex": str(redis.db),
-        "enableTLS": str(facts.stack.template.flag("QUEUE_BULL_REDIS_TLS")).lower(),
+        "enableTLS": str(stack.template.flag("QUEUE_BULL_REDIS_TLS")).lower(),
     }
-    metadata |= {name: variable for name, (_, variable) in _logins(facts).items()}
+    metadata |= {name: variable for name, (_, variable) in _logins(stack).items()}
     return {"type": "redis", "metadata": metadata}

@@ -61,13 +61,18 @@ class Classifier:
     def _judge(self, container: Container, now: float) -> _Verdict:
         if not process.may_be_n8n(container):
             return _Verdict()
-        if proven := self._prove(container):
-            self._proven[container.service, container.command] = proven
-            return proven
-        if not container.running and sidecars.script_starts_runner(self._runtime, container):
-            return _Verdict(is_runner=True)
-        guess = process.from_marks(self._runtime, container)
+        if found := process.from_command(container):
+            return self._proof(container, _Verdict(found))
+        processes = self._runtime.processes(container) if container.running else []
+        # n8n comes first: it may have a runner beside it in its own container.
+        if any(map(process.is_n8n, processes)):
+            if found := process.from_inside(self._runtime, container, processes):
+                return self._proof(container, _Verdict(found))
+            processes = []
         stated = process.from_wrapper(self._runtime, container)
+        if not stated and self._is_runner(container, processes):
+            return self._proof(container, _Verdict(is_runner=True))
+        guess = process.from_marks(self._runtime, container)
         if not container.running:
             return _Verdict(stated or guess)
         if now - container.started_at < WRAPPER_PATIENCE:
@@ -76,18 +81,14 @@ class Classifier:
         # Its command names n8n and has not started it in all this time, so it is none so far.
         return _Verdict(guess, expires=now + UNLIKELY_PACE if stated else math.inf)
 
-    def _prove(self, container: Container) -> _Verdict | None:
-        if found := process.from_command(container):
-            return _Verdict(found)
-        processes = []
-        if container.running and not sidecars.is_launcher(container.command):
-            processes = self._runtime.processes(container)
-        # n8n comes first: in internal mode it has a runner among its own processes.
-        if any(map(process.is_n8n, processes)):
-            found = process.from_inside(self._runtime, container, processes)
-            return _Verdict(found) if found else None
-        lines = (" ".join(container.command), *processes)
-        return _Verdict(is_runner=True) if any(map(sidecars.starts_runner, lines)) else None
+    def _is_runner(self, container: Container, processes: list[str]) -> bool:
+        if any(map(sidecars.starts_runner, (" ".join(container.command), *processes))):
+            return True
+        return not container.running and sidecars.script_starts_runner(self._runtime, container)
+
+    def _proof(self, container: Container, verdict: _Verdict) -> _Verdict:
+        self._proven[container.service, container.command] = verdict
+        return verdict
 
     def _with_siblings(self, container: Container, own: _Verdict) -> _Verdict:
         sibling = self._proven.get((container.service, container.command))

@@ -50,6 +50,9 @@ class Database:
         if self._opened:
             self._opened.close_if_idle()
 
+    def ping(self) -> None:
+        self._connection.query("SELECT 1")
+
     def connections(self) -> tuple[int, int] | None:
         """Those in use, ours too, and the most that n8n's user may have. Raises DatabaseFull.
 
@@ -131,7 +134,7 @@ class Database:
     def statuses(self, ids: Iterable[int]) -> dict[int, str]:
         """Of those executions that have a row."""
         select = f"SELECT id, status FROM {self._executions} WHERE id IN ({_listed(ids)})"
-        return {number: status for number, status in self._connection.query(select)}
+        return {int(number): status for number, status in self._connection.query(select)}
 
     def has_lock_waits(self) -> bool:
         [[waits]] = self._connection.query(

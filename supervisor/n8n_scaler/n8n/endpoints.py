@@ -6,7 +6,6 @@ from urllib.parse import unquote, urlsplit
 
 from n8n_scaler.config import schema
 from n8n_scaler.domain.errors import ScalerError
-from n8n_scaler.domain.pool import Role
 from n8n_scaler.n8n.instance import Instance
 from n8n_scaler.runtime.container import Container
 
@@ -69,8 +68,7 @@ def without_credentials(host: str) -> str:
 
 def queue_identity(instance: Instance) -> tuple[str, int, int, str, str]:
     """Host, port, database, prefix and queue name."""
-    has_pools = instance.flag("N8N_WORKER_POOLS_ENABLED") and not instance.is_before((2, 39))
-    pool = has_pools and instance.role is Role.WORKER and instance.text("N8N_WORKER_POOL_NAME")
+    pool = instance.worker_pool
     return (
         instance.text("QUEUE_BULL_REDIS_HOST", "localhost"),
         int(instance.number("QUEUE_BULL_REDIS_PORT", 6379)),

@@ -21,6 +21,11 @@ def is_from_n8n(container: Container) -> bool:
     return bool(titled) or is_official(container.image)
 
 
+def is_for_runners(container: Container) -> bool:
+    """Whether that image is the runners', which has no n8n in it."""
+    return "runners" in (container.labels.get(_TITLE) or container.image).lower()
+
+
 def version_of(container: Container) -> str | None:
     return version_in(container.image, container.labels)
 

@@ -95,6 +95,12 @@ class Instance:
         return self.number(SHUTDOWN_TIMEOUT, DEFAULT_SHUTDOWN_TIMEOUT)
 
     @property
+    def worker_pool(self) -> str:
+        """The name of n8n's own worker pool that it serves, if not the default one."""
+        enabled = self.flag("N8N_WORKER_POOLS_ENABLED") and not self.is_before((2, 39))
+        return self.text("N8N_WORKER_POOL_NAME") if enabled and self.role is Role.WORKER else ""
+
+    @property
     def pool_size(self) -> int:
         return max(1, int(self.number("DB_POSTGRESDB_POOL_SIZE", 2)))
 

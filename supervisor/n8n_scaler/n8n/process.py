@@ -1,12 +1,12 @@
 """Finds the n8n process inside a container, whatever wraps it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from n8n_scaler.domain.pool import Role
-from n8n_scaler.n8n.images import is_from_n8n, is_official
+from n8n_scaler.n8n.images import is_for_runners, is_from_n8n, is_official
 from n8n_scaler.runtime.container import Container
 from n8n_scaler.runtime.errors import RuntimeRefused
 from n8n_scaler.runtime.interface import Runtime
@@ -35,7 +35,11 @@ _OFFICIAL_ENTRYPOINT = ["tini", "--", "/docker-entrypoint.sh"]
 _N8N_VARIABLE = re.compile("N8N_|QUEUE_BULL_|EXECUTIONS_MODE|DB_POSTGRESDB_")
 # The same processes as FIND_N8N finds.
 _N8N_PROCESS = re.compile(r"(\S*/)?node\s(.*\s)?\S*bin/n8n(\s|$)")
-_N8N_IN_SCRIPT = re.compile(r"\bn8n\s+((?:worker|webhook|start)\b[^;&|\n]*)")
+SHELLS = frozenset({"sh", "ash", "bash", "dash", "zsh"})
+_BEFORE_A_PROGRAM = SHELLS | {
+    *("tini", "dumb-init", "docker-init", "gosu", "su-exec", "env", "node", "npx"),
+    *("exec", "then", "else", "do"),
+}
 _N8N_PROGRAM = "/usr/local/bin/n8n"
 
 
@@ -53,6 +57,20 @@ def may_be_n8n(container: Container) -> bool:
     described = " ".join([container.image, *container.command]).lower()
     named = "n8n" in described or "task-runner" in described
     return named or is_from_n8n(container) or any(map(_N8N_VARIABLE.match, container.env))
+
+
+def programs_in(script: str) -> Iterator[list[str]]:
+    """The words of each command in a shell script or command line, from its program on.
+
+    So `exec n8n worker` runs n8n, and `echo n8n worker` does not.
+    """
+    for command in re.split(r"[;&|\n]", script):
+        words = command.split()
+        for position, word in enumerate(words):
+            prefix = word.startswith("-") or "=" in word
+            if not prefix and PurePosixPath(word).name not in _BEFORE_A_PROGRAM:
+                yield words[position:]
+                break
 
 
 def is_n8n(command_line: str) -> bool:
@@ -80,8 +98,14 @@ def from_inside(runtime: Runtime, container: Container, processes: list[str]) ->
 def from_wrapper(runtime: Runtime, container: Container) -> Process | None:
     """What its command says that it will start. Another program's may read the same."""
     words = _plain_arguments(container.command)
-    if words is None and (text := _N8N_IN_SCRIPT.search(" ".join(container.command))):
-        words = text[1].split()
+    if words is None:
+        programs = programs_in(" ".join(container.command))
+        calls = [
+            call[1:] or [Role.MAIN] for call in programs if PurePosixPath(call[0]).name == "n8n"
+        ]
+        servers = {call[0]: call for call in calls if call[0] in list(Role)}
+        # A script that chooses between roles says nothing until it has chosen.
+        words = next(iter(servers.values())) if len(servers) == 1 else None
     if words is None or not _has_n8n(runtime, container):
         return None
     return _process(words, container.env, guessed=True)
@@ -110,7 +134,8 @@ def _run_script(runtime: Runtime, container: Container, script: str) -> str:
 
 
 def _has_n8n(runtime: Runtime, container: Container) -> bool:
-    return is_from_n8n(container) or runtime.has_path(container, _N8N_PROGRAM)
+    by_image = is_from_n8n(container) and not is_for_runners(container)
+    return by_image or runtime.has_path(container, _N8N_PROGRAM)
 
 
 def _own_entrypoint(container: Container) -> bool:

@@ -11,31 +11,22 @@ from pathlib import PurePosixPath
 from urllib.parse import urlsplit
 
 from n8n_scaler.n8n.images import is_from_n8n
+from n8n_scaler.n8n.process import SHELLS, programs_in
 from n8n_scaler.runtime.container import Container
 from n8n_scaler.runtime.interface import Runtime
 from n8n_scaler.runtime.marks import Kind
 
 BROKER_URI = "N8N_RUNNERS_TASK_BROKER_URI"
 LAUNCHER = "task-runner-launcher"
-SHELLS = frozenset({"sh", "ash", "bash", "dash", "zsh"})
-_BEFORE_A_PROGRAM = SHELLS | {"tini", "dumb-init", "docker-init", "exec", "env", "node"}
 _JAVASCRIPT_RUNNER = re.compile(r"(@n8n/task-runner|task-runner-javascript)/dist/start\.js$")
-
-
-def is_launcher(command: Sequence[str]) -> bool:
-    """Whether the program that these words run is a runner: `cp` of one is not."""
-    for word in command:
-        name = PurePosixPath(word).name
-        if name == LAUNCHER or _JAVASCRIPT_RUNNER.search(word):
-            return True
-        if not (name in _BEFORE_A_PROGRAM or word.startswith("-") or "=" in word):
-            break
-    return False
 
 
 def starts_runner(script: str) -> bool:
     """Whether a command line or a shell script does."""
-    return any(is_launcher(command.split()) for command in re.split(r"[;&|\n]", script))
+    return any(
+        PurePosixPath(program).name == LAUNCHER or _JAVASCRIPT_RUNNER.search(program)
+        for program, *_ in programs_in(script)
+    )
 
 
 def script_starts_runner(runtime: Runtime, container: Container) -> bool:

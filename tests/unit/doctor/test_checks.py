@@ -6,15 +6,21 @@ from n8n_scaler.doctor.checks import CHECKS, judge
 from n8n_scaler.doctor.facts import DatabaseFacts, RedisFacts, has_deaf_shell
 from n8n_scaler.domain.formatting import GIB, MIB
 from n8n_scaler.domain.readings import HostReading
+from n8n_scaler.n8n.discovery import discover
+from n8n_scaler.n8n.sizing import measure
+from n8n_scaler.runtime.marks import Kind
 from tests.support import shapes
-from tests.support.described_stack import SOUND_REDIS, sound_facts
+from tests.support.described_stack import SOUND_REDIS, settings_of, sound_facts, sound_runtime
 
 TIMEOUT, LIMIT = "N8N_GRACEFUL_SHUTDOWN_TIMEOUT", "N8N_CONCURRENCY_PRODUCTION_LIMIT"
 KEY, NO_WEBHOOKS = "N8N_ENCRYPTION_KEY", "N8N_DISABLE_PRODUCTION_MAIN_PROCESS"
 FILESYSTEM = {"N8N_DEFAULT_BINARY_DATA_MODE": "filesystem"}
 SHARED = {"volumes": [f"n8n:{shapes.N8N_FOLDER}"]}
+TASK_TIMEOUT, BUILTIN = "N8N_RUNNERS_TASK_TIMEOUT", "NODE_FUNCTION_ALLOW_BUILTIN"
+SCHEDULER, PUBLICATION = "N8N_SCHEDULER_ENABLED", "N8N_USE_WORKFLOW_PUBLICATION_SERVICE"
+VPN = {"image": "qmcgaw/gluetun", "environment": {"N8N_RUNNERS_AUTH_TOKEN": "shared"}}
 OPEN_REDIS = {"redis": RedisFacts(info=SOUND_REDIS, needs_password=False)}
-SMALL_HOST = {"host": HostReading(2, 4 * GIB, 2 * GIB + 200 * MIB, None)}
+SMALL_HOST = {"host": HostReading(2, 4 * GIB, 3 * GIB, None)}
 
 
 def on_version(version, *services):
@@ -37,6 +43,11 @@ def second_worker(env=None):
     return with_service("spare", shapes.worker_service(timers=300, env=env))
 
 
+def launcher_file(**overrides):
+    text = json.dumps({"task-runners": [{"runner-type": "javascript", "env-overrides": overrides}]})
+    return {"services": {"runner": {"files": {"/etc/n8n-task-runners.json": text}}}}
+
+
 def published(address):
     return {"services": {"redis": {"ports": [f"{address}:6380:6379"]}}}
 
@@ -55,9 +66,9 @@ CASES = [
     ("warning grace_period_short", "stop_grace_period: 310s",
      {"worker": {"stop_grace_period": "302s"}}, {"worker": {"stop_grace_period": "-1s"}}),
     ("error execution_outlasts_shutdown", "took 10 min",
-     {"readings": {"longest_execution": 600}}, {"readings": {"longest_execution": None}}),
+     {"longest": 600}, {"longest": None}),
     ("warning execution_outlasts_shutdown", "little to spare",
-     {"readings": {"longest_execution": 290}}, {"readings": {"longest_execution": 100}}),
+     {"longest": 290}, {"longest": 100}),
     ("error worker_timeout_overrides", "Remove QUEUE_WORKER_TIMEOUT",
      {"worker_env": {"QUEUE_WORKER_TIMEOUT": "90"}}, {"worker_env": {"QUEUE_WORKER_TIMEOUT": ""}}),
     ("warning worker_timeout_overrides", f'{TIMEOUT}: "200"',
@@ -208,10 +219,42 @@ CASES = [
     ("warning runner_concurrency_low", "service worker:",
      {"concurrency": 20, "runner": False},
      {"concurrency": 20, "runner": False, "env": {"N8N_RUNNERS_MAX_CONCURRENCY": "20"}}),
+    ("info runner_task_timeout", f'{TASK_TIMEOUT}: "300"', {}, runner_env(**{TASK_TIMEOUT: "90"})),
+    ("warning runner_task_timeout", "worker allows 900 s",
+     {"env": {TASK_TIMEOUT: "900"}},
+     {"env": {TASK_TIMEOUT: "900"}, **launcher_file(**{TASK_TIMEOUT: 900})}),
+    ("warning runner_modules_blocked", f'"{BUILTIN}": "fs, crypto"',
+     {"env": {BUILTIN: "fs, crypto"}, **runner_env(**{BUILTIN: "*"}),
+      **launcher_file(**{BUILTIN: "crypto"})},
+     {"env": {BUILTIN: "fs, crypto"}, **launcher_file(**{BUILTIN: "crypto,fs"})}),
+    ("warning runner_disabled", 'N8N_RUNNERS_ENABLED: "true"',
+     {"runner": False, "env": {"N8N_RUNNERS_MODE": "external"},
+      **on_version("1.123.0", "main", "worker")},
+     {"runner": False, **on_version("1.123.0", "main", "worker")}),
+    ("warning variable_too_new", "Set WEBHOOK_URL",
+     {"runner": False, "env": {"N8N_WEBHOOK_URL": "x"}, **on_version("2.20.0", "main", "worker")},
+     {"env": {"N8N_WEBHOOK_URL": "x"}}),
+    ("info worker_pool_ignored", "default queue",
+     {"env": {"N8N_WORKER_POOL_NAME": "gpu"}},
+     {"runner": False, "env": {"N8N_WORKER_POOL_NAME": "gpu", "N8N_WORKER_POOLS_ENABLED": "true"},
+      **on_version("2.39.0", "main", "worker")}),
+    ("warning scheduler_half_on", f'{PUBLICATION}: "true"',
+     {"runner": False, "env": {SCHEDULER: "true", PUBLICATION: "false"},
+      **on_version("2.40.0", "main", "worker")},
+     {"runner": False, "env": {SCHEDULER: "true"}, **on_version("2.40.0", "main", "worker")}),
+    ("warning network_shared", "vpn shares the network of worker",
+     {"services": {"vpn": VPN | {"network_mode": "service:worker"}}},
+     {"services": {"vpn": VPN, "runner": {"network_mode": "service:worker"}}}),
+    ("warning not_copyable", "cannot copy runner: It has a hook.\nRemove it.",
+     {"services": {"runner": {"not_copyable": "It has a hook. Remove it."}}},
+     {"services": {"postgres": {"not_copyable": "It has a hook. Remove it."}}}),
+    ("warning host_remote", "another host", {"host": None}, {}),
+    ("info database_unchecked", "refuses the login",
+     {"readings": {"database": DatabaseFacts(problem="it refuses the login")}}, {}),
     ("info runner_internal", "external", {"runner": False}, {}),
     ("warning host_memory_short", "4 workers, but memory holds 2",
-     {"readings": SMALL_HOST, "config": "workers.max = 4"},
-     {"readings": SMALL_HOST, "config": "workers.max = 4\nworkers.memory = '500m'"}),
+     {**SMALL_HOST, "config": "workers.max = 4"},
+     {**SMALL_HOST, "config": "workers.max = 4\nworkers.memory = '500m'"}),
 ]
 # fmt: on
 
@@ -261,24 +304,39 @@ def test_concurrency_is_given_with_its_source(changes, words):
 
 
 def test_capacity_counts_the_memory_that_workers_already_use():
-    assert "memory for 2 workers" in message_of("host_capacity", readings=SMALL_HOST)
-    assert "for 1 worker " in message_of("host_capacity", readings=SMALL_HOST | {"pool_memory": 0})
+    assert "memory for 2 workers" in message_of("host_capacity", **SMALL_HOST)
+    assert "for 1 worker " in message_of("host_capacity", **SMALL_HOST, worker_memory=0)
+
+
+def test_the_memory_budget_is_the_daemons_and_includes_the_runner():
+    assert sound_facts().capacity.budget == GIB + 256 * MIB
+    assert sound_facts(worker={"mem_limit": 500 * MIB}).capacity.budget == 756 * MIB
+
+
+def test_a_remote_engine_is_not_judged_by_this_host():
+    runtime, settings = sound_runtime(), settings_of("workers.max = 50")
+    runtime.is_local = False
+    fits = measure(runtime, discover(runtime, settings), settings)
+
+    codes = {
+        each.code for each in judge(sound_facts("workers.max = 50", readings={"capacity": fits}))
+    }
+    assert {code for code in codes if code.startswith("host_")} == {"host_remote"}
 
 
 def test_a_replacement_is_judged_as_its_owner_wrote_it():
-    written = json.dumps({"stop_timeout": None, "env": {TIMEOUT: None}})
-    labels = {"n8n-scaler.kind": "replacement", "n8n-scaler.as-written": written}
-    assert "is unset" in message_of("grace_period_short", worker={"labels": labels})
+    fields = {"kind": Kind.REPLACEMENT, "env_originals": {TIMEOUT: None}, "stop_grace_period": None}
+    assert "may take 30 s" in message_of("grace_period_short", worker={"fields": fields})
 
 
 def test_temporary_copies_are_not_judged():
-    extra = with_service("spare", shapes.worker_service(1), labels={"n8n-scaler.kind": "extra"})
+    extra = with_service("spare", shapes.worker_service(1), fields={"kind": Kind.EXTRA})
     assert problems(judge(sound_facts(**extra))) == []
 
 
 def test_errors_come_first():
     severities = [each.severity for each in judge(sound_facts(timers=None))]
-    assert severities == ["error", "warning", "info", "info"]
+    assert severities == ["error", "warning", "info", "info", "info"]
 
 
 @pytest.mark.parametrize(

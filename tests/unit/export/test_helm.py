@@ -7,7 +7,8 @@ from tests.support.described_stack import sound_facts
 
 
 def values_of(**changes):
-    text = render(sound_facts(**changes))
+    facts = sound_facts(**changes)
+    text = render(facts.stack, facts.settings, facts.capacity, facts.database.longest_execution)
     assert not [secret for secret in shapes.SECRETS if secret in text]
     return yaml.safe_load(text)
 
@@ -39,7 +40,7 @@ def test_values_follow_the_stack_and_the_config():
 
 
 def test_timers_outlast_the_longest_execution_and_the_pre_stop_hook():
-    values = values_of(timers=None, readings={"longest_execution": 1000})
+    values = values_of(timers=None, longest=1000)
 
     timeout = values["redis"]["worker"]["timeout"]
     assert timeout == timeout_needed(1000)

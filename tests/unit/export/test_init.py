@@ -1,14 +1,16 @@
 import pytest
 
-from n8n_scaler.cli.init import render, write
+from n8n_scaler.cli.init import write
 from n8n_scaler.config.load import parse
 from n8n_scaler.config.schema import Settings
 from n8n_scaler.domain.errors import ScalerError
+from n8n_scaler.export.config import render
 from tests.support.described_stack import PROJECT, sound_facts
 
 
 def test_the_config_names_the_project_and_changes_nothing_else():
-    text = render(sound_facts(workers=2, env={"QUEUE_BULL_REDIS_HOST": "a\n[workers]\nmin = 9"}))
+    facts = sound_facts(workers=2, env={"QUEUE_BULL_REDIS_HOST": "a\n[workers]\nmin = 9"})
+    text = render(facts.stack, facts.settings, facts.capacity)
 
     assert parse(text.encode(), "init") == Settings(project=PROJECT)
     assert "# min = 2\n# max = 5\n" in text
