@@ -64,7 +64,7 @@ def heading(text):
 def demonstrate(stack, scaler):
     heading(f"Starting the stack in compose/ as project {stack.name}")
     stack.start()
-    (plain,) = [each for each in workflows.all_workflows() if each["name"] == "plain"]
+    (plain,) = [each for each in workflows.standalone_workflows() if each["name"] == "plain"]
     stack.editor.publish(plain)
     print(f"n8n is healthy at {stack.url}")
 

@@ -5,7 +5,13 @@ import signal
 import pytest
 
 from tests.support.faults import doomed_executable
-from tests.support.invariants import EAGER, layout, runners_by_worker, wait_for_layout
+from tests.support.invariants import (
+    EAGER,
+    layout,
+    runners_by_worker,
+    wait_for_layout,
+    wait_for_replacement,
+)
 from tests.support.waiting import wait_until
 
 MIX = [("sleep", 0.05), ("sleep", 2), ("code", 0.3)]
@@ -32,15 +38,16 @@ def wait_for_release(stack):
         with stack.redis as client:
             return not client.exists("bull:jobs:meta-paused", "bull:jobs:paused")
 
-    wait_until(flowing, 15, "the hold to end")
+    wait_until(flowing, 15, "the fence to end")
 
 
 @pytest.mark.parametrize(
     "steps",
     [
-        [("create", "hold"), ("start:2", "signal")],
+        [("create", "fence")],
         pytest.param(
-            [("start", "rename"), ("create:2", "stop"), ("start", "remove")], marks=pytest.mark.long
+            [("start:2", "signal"), ("start", "rename"), ("create:2", "remove")],
+            marks=pytest.mark.long,
         ),
     ],
     ids=["first", "rest"],
@@ -65,15 +72,15 @@ def test_a_daemon_killed_while_scaling(stack, scaler, steps):
 
 
 @pytest.mark.long
-def test_a_daemon_frozen_inside_a_hold(stack, scaler):
+def test_a_daemon_frozen_inside_a_fence(stack, scaler):
     stack.start()
     before = layout(stack)
     scaler.start(keep(2))
     stack.wait_workers(2)
     scaler.stop()
     with stack.steady(3, MIX[:2]):
-        daemon = die_after(scaler, "hold", 1, DIE_BY="SIGSTOP")
-        wait_until(lambda: stack.queue()["paused"], what="held jobs")
+        daemon = die_after(scaler, "fence", 1, DIE_BY="SIGSTOP")
+        wait_until(lambda: stack.queue()["paused"], what="jobs behind the fence")
         assert scaler.status()["daemon"]["unresponsive_pid"] == daemon.pid
         wait_for_release(stack)
         daemon.popen.send_signal(signal.SIGCONT)
@@ -85,15 +92,16 @@ def test_a_daemon_frozen_inside_a_hold(stack, scaler):
 def test_a_daemon_killed_during_a_rollout(stack, scaler):
     stack.start(runner=True, timers=300)
     before = layout(stack)
-    # The first two containers created and started are the cover and its runner.
-    steps = "rename update signal create:3 start:3 rename:2 create:4 start:4 remove"
+    # The first two containers created and started are the surge worker and its runner.
+    steps = "rename signal create:3 start:3 create:4 stop remove"
     with stack.steady(2, MIX):
         for step in steps.split():
+            old = stack.ids("worker", "runner")
             daemon = scaler.start(keep(1), env={"DIE_AFTER": step})
             assert scaler.run("restart").returncode == 1
             assert daemon.wait() == -signal.SIGKILL
             scaler.start(keep(1))
-            wait_for_layout(stack, before)
+            wait_for_replacement(stack, old, before)
             stack.wait_workers(1)
             wait_until(lambda: list(runners_by_worker(stack).values()) == [1], what="its runner")
             scaler.stop()

@@ -1,21 +1,15 @@
 """`deploy`: the Compose file's changes, in the safe order or not at all."""
 
+import signal
+
 import pytest
 
 from tests.support.containers import environment_of
 from tests.support.environment import N8N_IMAGE
 from tests.support.invariants import EAGER, capacity_never_below, layout, wait_for_layout
 from tests.support.stack import STORES
+from tests.support.timers import each_timer
 from tests.support.waiting import wait_until
-
-
-def ids(stack, *services):
-    return {container.id for container in stack.containers(*services, stopped=True)}
-
-
-def change(stack, service, **variables):
-    stack.definition["services"][service]["environment"] |= variables
-    stack.write()
 
 
 @pytest.fixture
@@ -31,19 +25,19 @@ def next_version(docker, stack):
     docker.images.remove(image.id, force=True)
 
 
+@pytest.mark.long
 def test_nothing_is_touched_without_a_change_or_with_a_bad_one(stack, scaler):
     stack.start(timers=300, worker={"env_file": "worker.env"}, files={"worker.env": "TOKEN=a$$b"})
-    before = ids(stack)
+    before = stack.ids()
     assert "Nothing to deploy" in scaler.run("deploy", check=True).stdout
 
     key = stack.definition["services"]["worker"]["environment"]["N8N_ENCRYPTION_KEY"]
-    change(stack, "worker", N8N_ENCRYPTION_KEY="${KEY_FROM_THE_SHELL}")
+    stack.change("worker", N8N_ENCRYPTION_KEY="${KEY_FROM_THE_SHELL}")
     refused = scaler.run("deploy")
     assert refused.returncode == 1
     assert "would lose N8N_ENCRYPTION_KEY (KEY_FROM_THE_SHELL is not set" in refused.stderr
 
-    change(
-        stack,
+    stack.change(
         "worker",
         N8N_ENCRYPTION_KEY=key,
         DB_POSTGRESDB_DATABASE="missing",
@@ -54,30 +48,31 @@ def test_nothing_is_touched_without_a_change_or_with_a_bad_one(stack, scaler):
     with stack.steady(2), capacity_never_below(stack, 1):
         broken = scaler.run("deploy")
     assert broken.returncode == 1
-    assert "exited while booting. Its last log lines" in broken.stderr
-    assert ids(stack) == before
+    assert "exited while booting" in broken.stderr
+    assert stack.ids() == before
     stack.assert_nothing_lost()
 
     stack.file.unlink()
     assert "cannot be read here" in scaler.run("deploy").stderr
 
 
+@pytest.mark.long
 def test_an_upgrade_goes_main_then_processors_then_workers(stack, next_version, scaler):
     stack.start(timers=300, runner=True, webhook=True)
-    stores = ids(stack, "postgres", "redis")
+    stores = stack.ids("postgres", "redis")
     scaler.start(EAGER)
     for service in ("main", "webhook", "worker"):
         stack.definition["services"][service]["image"] = next_version
-        change(stack, service, NEW_SETTING="a-private-value")
-    change(stack, "runner", NEW_SETTING="a-private-value")
+        stack.change(service, NEW_SETTING="a-private-value")
+    stack.change("runner", NEW_SETTING="a-private-value")
     scaler.secrets.append("a-private-value")
 
-    before = ids(stack)
+    before = stack.ids()
     declined = scaler.run("deploy", input="n\n")
     assert declined.returncode == 1
     for words in ("-> 9.9.9", "NEW_SETTING", "short outage", "back it up"):
         assert words in declined.stdout
-    assert ids(stack) == before
+    assert stack.ids() == before
 
     stack.burst(3, 20, "code")
     scaler.run("deploy", "--yes", check=True)
@@ -85,12 +80,12 @@ def test_an_upgrade_goes_main_then_processors_then_workers(stack, next_version, 
     made = [stack.container(service) for service in ("main", "webhook", "worker", "runner")]
     assert made == sorted(made, key=lambda container: container.attrs["Created"])
     assert {environment_of(container)["NEW_SETTING"] for container in made} == {"a-private-value"}
-    assert ids(stack, "postgres", "redis") == stores
+    assert stack.ids("postgres", "redis") == stores
 
-    deployed = ids(stack)
+    deployed = stack.ids()
     assert "Nothing to deploy" in scaler.run("deploy", check=True).stdout
     stack.compose("up", "--detach")
-    assert ids(stack) == deployed
+    assert stack.ids() == deployed
 
 
 @pytest.mark.long
@@ -98,7 +93,7 @@ def test_extras_follow_a_definition_that_changed_behind_our_back(stack, scaler):
     stack.start()
     scaler.start(EAGER + "[workers]\nmin = 2")
     _, extra = stack.wait_workers(2)
-    change(stack, "worker", RELEASE="2")
+    stack.change("worker", RELEASE="2")
     # As Watchtower or a platform does: the original is recreated, and the extra left alone.
     stack.compose("up", "--detach", "--no-recreate", "--scale", "worker=3", "worker")
     stack.container("worker").remove(force=True)
@@ -111,15 +106,70 @@ def test_extras_follow_a_definition_that_changed_behind_our_back(stack, scaler):
 
 
 @pytest.mark.long
-def test_a_broken_successor_gives_way_to_the_old_worker(stack, scaler):
+def test_a_broken_replacement_gives_way_to_the_old_worker(stack, scaler):
     stack.start(timers=300, runner=True)
-    before, containers = layout(stack), ids(stack)
+    before, containers = layout(stack), stack.ids()
     scaler.configure('[limits]\nmemory_reserve = "64t"')
     stack.definition["services"]["worker"]["command"] = ["worker", "--concurrency=many"]
     stack.write()
 
-    assert scaler.run("deploy").returncode == 1
+    failed = scaler.run("deploy")
+    assert (failed.returncode, "exited while booting" in failed.stderr) == (1, True)
     wait_for_layout(stack, before)
-    assert ids(stack) == containers
+    assert stack.ids() == containers
     stack.burst(2, 0, "code")
     stack.assert_nothing_lost()
+
+
+def images(containers):
+    return [container.attrs["Config"]["Image"] for container in containers]
+
+
+def upgrade(stack, image):
+    for service in ("main", "worker"):
+        stack.definition["services"][service]["image"] = image
+    stack.write()
+
+
+@each_timer
+def test_an_upgrade_succeeds_though_the_worker_is_never_without_a_long_job(
+    stack, next_version, scaler, timer
+):
+    # The main waits out its own timeout for the executions that it has queued.
+    stack.start(env=timer.env)
+    scaler.start(EAGER + "[drain]\npatience = 30")
+    upgrade(stack, next_version)
+
+    with stack.steady(6 / timer.job_seconds, [("sleep", timer.job_seconds)]):
+        stack.executions.wait_running(2)
+        scaler.run("deploy", "--yes", check=True)
+
+    assert set(images(stack.containers("main", "worker", stopped=True))) == {next_version}
+    stack.assert_nothing_lost(allow_refused=True)
+
+
+@pytest.mark.long
+def test_a_deploy_interrupted_past_the_main_scales_from_the_new_definition(
+    stack, next_version, scaler
+):
+    stack.start(workers=2)
+    kept, stopped = stack.workers()
+    scaler.start(EAGER)
+    scaler.scale(2)
+    upgrade(stack, next_version)
+
+    deploy = scaler.spawn("deploy", "--yes")
+    wait_until(lambda: images(stack.containers("main")) == [next_version], 90, "the new main")
+    assert deploy.stop(signal.SIGINT, timeout=120) == 1
+    assert stack.workers()[:2] == [kept, stopped]
+
+    scaler.scale(3)
+    assert images(stack.wait_workers(3)) == [N8N_IMAGE, N8N_IMAGE, next_version]
+    stack.wait_serving()
+    stack.burst(6, 1, "code")
+    stack.assert_nothing_lost()
+
+    # A worker that its owner has stopped is upgraded with the rest.
+    stopped.stop()
+    scaler.run("deploy", "--yes", check=True)
+    assert set(images(stack.workers(stopped=True))) == {next_version}

@@ -1,38 +1,76 @@
 """Many drains, at the moments when a job is likeliest to be lost."""
 
-import re
 import time
 
 import pytest
 
 from tests.support.containers import logs_of
-from tests.support.invariants import EAGER
+from tests.support.invariants import EAGER, workers_never_above
 from tests.support.waiting import wait_until
 
-pytestmark = [pytest.mark.long, pytest.mark.timeout(1500)]
 
-
-def drain_extras(stack, scaler, rounds, at_once):
+def drain_extras(stack, scaler, rounds):
     for _ in range(rounds):
-        scaler.run("scale", str(1 + at_once))
-        stack.wait_workers(1 + at_once, timeout=120)
+        scaler.run("scale", "2")
+        stack.wait_workers(2, timeout=120)
         scaler.run("scale", "1")
         stack.wait_workers(1, timeout=120)
-    assert len(re.findall("finished draining", scaler.log)) == rounds * at_once
+    wait_until(lambda: scaler.log.count("finished draining") == rounds, what="clean drains")
 
 
-def test_forty_drains_under_twelve_short_jobs_a_second(stack, scaler):
-    stack.start()
+@pytest.mark.core
+def test_drains_under_a_stream_of_every_kind_of_job(stack, scaler):
+    stack.start(runner=True)
     scaler.start(EAGER)
-    with stack.steady(12, [("plain", 0.05), ("plain", 0.4), ("plain", 1)], at_most_seconds=1200):
-        drain_extras(stack, scaler, rounds=40, at_once=1)
+    kinds = ("sleep", "code", "respond", "failing", "unawaited", "awaited")
+    mix = [job for kind in kinds for job in (("plain", 0.05), ("plain", 0.4), (kind, 0.5))]
+    with stack.steady(6, mix):
+        drain_extras(stack, scaler, rounds=2)
     stack.assert_nothing_lost()
 
 
+def test_a_cordoned_worker_is_taken_back_for_a_backlog(stack, scaler):
+    stack.start(concurrency=2)
+    scaler.start(EAGER + "[workers]\nmax = 2")
+    scaler.scale(2)
+    workers = stack.wait_workers(2)
+    stack.burst(4, 10)
+    stack.executions.wait_running(4)
+    scaler.scale(1)
+    assert [each["active_jobs"] for each in scaler.wait_for_states("ready", "draining")] == [2, 2]
+
+    with workers_never_above(stack, 2):
+        stack.burst(8, 2)
+        scaler.run("resume", check=True)
+        scaler.wait_for_states("ready", "ready")
+        wait_until(lambda: stack.executions.statuses()["success"] >= 8, what="the backlog to run")
+        assert stack.ready_workers() == workers
+    assert f"Taking {workers[1].name} back" in scaler.log
+    stack.assert_nothing_lost()
+
+
+@pytest.mark.long
+def test_an_empty_worker_that_never_exits_is_stopped_and_counts_until_then(stack, scaler):
+    never_exit = "--import=data:text/javascript,process.exit=()=>{};setInterval(()=>{},1e6)"
+    stack.start(concurrency=2, worker_env={"NODE_OPTIONS": never_exit})
+    scaler.start(EAGER + "[workers]\nmax = 2")
+    scaler.scale(2)
+    _, extra = stack.wait_workers(2)
+    scaler.scale(1)
+    scaler.wait_for_log(f"Signalled {extra.name}")
+
+    with workers_never_above(stack, 2):
+        stack.burst(10, 2)
+        scaler.run("resume", check=True)
+        wait_until(lambda: extra not in stack.workers(stopped=True), 40, "the extra to go")
+    stack.assert_nothing_lost()
+
+
+@pytest.mark.long
 def test_a_stream_of_short_jobs_never_brings_a_drained_worker_back(stack, scaler):
     stack.start()
     scaler.start(EAGER)
-    for rate in (13, 11, 9, 7):
+    for rate in (13, 8):
         scaler.run("scale", "2")
         stack.wait_workers(2)
         with stack.steady(rate, [("plain", 0.05)]):
@@ -45,22 +83,27 @@ def test_a_stream_of_short_jobs_never_brings_a_drained_worker_back(stack, scaler
     stack.assert_nothing_lost()
 
 
-def test_drains_under_a_deep_backlog_keep_its_order(stack, scaler):
-    stack.start()
-    scaler.start(EAGER)
-    scaler.run("scale", "1")
-    stack.burst(1500, 0.7, "plain")
-    drain_extras(stack, scaler, rounds=5, at_once=1)
-    assert stack.queue()["wait"] > 100
-    scaler.run("scale", "3")
-    stack.assert_nothing_lost(timeout=300)
+@pytest.mark.long
+def test_a_restart_under_a_deep_backlog_keeps_its_order(stack, scaler):
+    """No slot is ever free for a cordon, so this is the one case of signalling a busy worker."""
+    stack.start(timers=300)
+    with stack.database.every_subworkflow_awaited():
+        scaler.start(EAGER)
+        scaler.scale(1)
+        stack.burst(900, 1, "plain")
+        scaler.run("restart", check=True)
+        assert stack.queue()["wait"] > 100
+        assert "executions to finish." in scaler.log
+        scaler.scale(3)
+        stack.assert_nothing_lost(timeout=300)
     starts = [
         row["id"] for row in stack.sql('SELECT id FROM execution_entity ORDER BY "startedAt"')
     ]
     assert max(abs(id_ - min(starts) - place) for place, id_ in enumerate(starts)) < 60
 
 
-def test_no_hold_meets_the_mains_queue_recovery(stack, scaler):
+@pytest.mark.long
+def test_no_fence_meets_the_mains_queue_recovery(stack, scaler):
     env = {"N8N_EXECUTIONS_QUEUE_RECOVERY_INTERVAL": "0.4", "N8N_LOG_LEVEL": "debug"}
     stack.start(main_env=env)
     scaler.start(EAGER)

@@ -1,10 +1,13 @@
 """The harness itself: other tests prove nothing unless it notices a loss."""
 
+import pytest
+
 from tests.support.containers import run_in
 from tests.support.stack import BASE, CRASH_MARKER
 from tests.support.workflows import KINDS
 
 
+@pytest.mark.core
 def test_every_kind_of_workflow_runs_through_a_processor_and_an_external_runner(stack):
     stack.start(runner=True, timers=300, webhook=True)
 
@@ -43,6 +46,7 @@ def test_losses_are_noticed_and_the_next_start_is_clean(stack):
     assert not stack.executions.problems()
 
 
+@pytest.mark.long
 def test_a_damaged_base_is_repaired(stack):
     stack.start(workers=0)
     stack.redis.config_set("maxmemory", 1)

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.support.containers import run_in
-from tests.support.faults import signal_n8n
-from tests.support.invariants import EAGER, layout, wait_for_layout
+from tests.support.faults import frozen, signal_n8n
+from tests.support.invariants import EAGER, layout, wait_for_layout, wait_for_replacement
 from tests.support.waiting import assert_stays, wait_until
 
 
@@ -30,29 +30,46 @@ def test_a_crash_is_mended_and_a_stop_is_respected(stack, scaler):
     stack.assert_nothing_lost()
 
 
-def test_a_worker_that_takes_no_jobs_is_replaced_without_a_kill(stack, scaler):
-    stack.start(timers=300)
-    before, stuck = layout(stack), stack.container("worker")
+def test_a_frozen_worker_is_replaced_and_the_jobs_that_it_swallowed_run(stack, scaler):
+    stack.start()
+    before, stuck = layout(stack), stack.ids("worker")
     scaler.start(EAGER + "[workers]\nstuck_after = 5")
-    signal_n8n(stuck, "STOP")
-    # Its pending pops would still take jobs.
-    with stack.redis as client:
-        for each in client.client_list():
-            if each["name"].endswith(":am9icw=="):
-                client.client_kill_filter(_id=each["id"])
+    signal_n8n(stack.container("worker"), "STOP")
 
     stack.burst(3, 0)
-    scaler.wait_for_reason("workers_stuck")
-    assert len(stack.workers(stopped=True)) == 1
-    scaler.wait_for_log(r"\[workers_stuck\] Replacing")
+
+    scaler.wait_for_log(r"\[workers_stuck\]")
+    stack.assert_nothing_lost(timeout=60)
+    wait_for_replacement(stack, stuck, before)
+
+
+@pytest.mark.long
+def test_a_worker_under_docker_pause_is_never_killed(stack, scaler):
+    stack.start(workers=2)
+    worker = stack.container("worker")
+    scaler.start(EAGER + "[workers]\nstuck_after = 5")
+
+    with frozen(worker):
+        stack.burst(6, 0)
+        scaler.wait_for_log(r"\[workers_stuck\]")
+        assert_stays(lambda: stack.docker.containers.get(worker.id).status == "paused", 15)
     stack.assert_nothing_lost()
 
-    scaler.wait_for_log(f"Signalled {stuck.name}")
-    signal_n8n(stuck, "CONT")
-    wait_until(lambda: stuck not in stack.workers(stopped=True), what="the stuck worker to go")
-    wait_for_layout(stack, before)
+
+def test_jobs_left_behind_a_dead_daemons_fence_are_named_and_freed(stack, scaler):
+    stack.start()
+    with stack.redis as client:
+        client.set("bull:jobs:meta-paused", 1)
+        stack.burst(3)
+        client.delete("bull:jobs:meta-paused")
+    assert stack.queue()["paused"] == 3
+
+    assert scaler.status()["decision"]["reason"] == "jobs_stranded"
+    scaler.start(EAGER)
+    stack.assert_nothing_lost(timeout=30)
 
 
+@pytest.mark.long
 def test_no_worker_is_added_while_postgres_has_no_connections(stack, scaler):
     stack.start(concurrency=2)
     scaler.start(EAGER + "[workers]\nmax = 2")
@@ -88,7 +105,7 @@ def test_a_worker_near_its_memory_limit_is_recycled(stack, scaler):
 
     with stack.steady(1, [("sleep", 3)]):
         wait_until(swell, 90, "a recycle", interval=2)
-        wait_until(lambda: swollen not in stack.workers(stopped=True), what="its successor")
+        wait_until(lambda: swollen not in stack.workers(stopped=True), what="its replacement")
     stack.assert_nothing_lost()
     wait_for_layout(stack, before)
 

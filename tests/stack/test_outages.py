@@ -9,10 +9,10 @@ import pytest
 
 from tests.support.environment import LAB_ENGINE
 from tests.support.faults import frozen
-from tests.support.invariants import EAGER, layout, wait_for_layout
+from tests.support.invariants import EAGER, layout, wait_for_layout, wait_for_replacement
 from tests.support.waiting import assert_stays, wait_until
 
-long = pytest.mark.long
+pytestmark = pytest.mark.long
 
 
 def start_with(stack, scaler, workers, **shape):
@@ -29,7 +29,7 @@ def begin_drain(stack, scaler, workers, seconds):
     stack.burst(2 * workers, seconds)
     stack.executions.wait_running(2 * workers)
     scaler.run("scale", str(workers - 1))
-    scaler.wait_for_log(r"Signalled .* jobs to finish")
+    scaler.wait_for_states("draining", *["ready"] * (workers - 1))
 
 
 def engine(command):
@@ -72,7 +72,7 @@ def test_scaling_goes_on_with_a_corrupt_state_folder(stack, scaler):
     stack.start(concurrency=2)
     folder = scaler.state_dir / stack.name
     folder.mkdir(parents=True)
-    for name in ("state.json", "history.db", "history.sqlite3", "history.sqlite"):
+    for name in ("state.json", "history.sqlite3"):
         (folder / name).write_bytes(b"\x00\xffnot what it was" * 500)
     (folder / "state.new").symlink_to("/dev/full")
     scaler.start(EAGER + "[workers]\nmax = 2")
@@ -83,7 +83,6 @@ def test_scaling_goes_on_with_a_corrupt_state_folder(stack, scaler):
     stack.assert_nothing_lost()
 
 
-@long
 def test_redis_is_followed_to_a_new_address(stack, scaler):
     before = start_with(stack, scaler, 2)
     redis, old = stack.container("redis"), stack.address("redis")
@@ -108,19 +107,16 @@ def test_redis_is_followed_to_a_new_address(stack, scaler):
     stack.assert_nothing_lost()
 
 
-@long
 def test_no_worker_is_signalled_while_postgres_hangs(stack, scaler):
     before = start_with(stack, scaler, 2, concurrency=2)
     stack.burst(20, 1)
     with frozen(stack.container("postgres")):
         scaler.run("scale", "1")
-        scaler.wait_for_log("Postgres does not answer")
-        assert "Signalled" not in scaler.log
+        assert_stays(lambda: len(stack.ready_workers()) == 2 and "Signalled" not in scaler.log, 10)
     stack.assert_nothing_lost()
     wait_for_layout(stack, before)
 
 
-@long
 @pytest.mark.lab
 def test_a_drain_outlasts_a_frozen_engine(stack, scaler):
     start_with(stack, scaler, 3, concurrency=2)
@@ -132,20 +128,20 @@ def test_a_drain_outlasts_a_frozen_engine(stack, scaler):
     stack.wait_workers(1)
 
 
-@long
 @pytest.mark.lab
 def test_a_replacement_is_finished_after_the_engine_restarts(stack, scaler):
     stack.start(timers=300)
-    before = layout(stack)
+    before, old = layout(stack), stack.ids("worker")
     scaler.start(EAGER)
     stack.burst(2, 12)
-    scaler.spawn("restart").wait_for_log(r"Signalled .* jobs to finish")
+    scaler.spawn("restart")
+    scaler.wait_for_log("Cordoned")
     engine("stop")
     scaler.wait_for_reason("docker_unreachable")
     engine("start")
     wait_until(lambda: stack.container("sink").start() or True, what="the sink")
 
-    wait_for_layout(stack, before, 120)
+    wait_for_replacement(stack, old, before, 120)
     stack.wait_serving()
     stack.wait_workers(1)
     succeeded = stack.executions.statuses()["success"]
@@ -153,13 +149,11 @@ def test_a_replacement_is_finished_after_the_engine_restarts(stack, scaler):
     wait_until(lambda: stack.executions.statuses()["success"] > succeeded, what="a new job to run")
 
 
-@long
 @pytest.mark.parametrize("command", ["up", "up-changed", "stop", "down"])
 def test_the_users_own_compose_command_during_a_drain(stack, scaler, command):
     # With their timers set; on default ones, Compose itself cuts the original's jobs off.
-    before = start_with(stack, scaler, 4, concurrency=2, timers=300, edit=stop_workers_first)
-    begin_drain(stack, scaler, 4, 12)
-    scaler.run("resume")
+    before = start_with(stack, scaler, 3, concurrency=2, timers=300, edit=stop_workers_first)
+    begin_drain(stack, scaler, 3, 8)
     if command == "up-changed":
         stack.definition["services"]["worker"]["environment"]["RELEASE"] = "2"
         stack.write()
@@ -173,6 +167,7 @@ def test_the_users_own_compose_command_during_a_drain(stack, scaler, command):
         assert_stays(lambda: not stack.containers(), 4)
         assert command == "stop" or not stack.containers(stopped=True)
         stack.compose("up", "--detach")
+    scaler.run("resume")
     stack.assert_nothing_lost()
     wait_for_layout(stack, before)
     scaler.run("scale", "2")

@@ -25,7 +25,7 @@ def git_url(_folder):
     return f"git+file://{REPOSITORY}"
 
 
-@pytest.mark.parametrize("package", [wheel, git_url])
+@pytest.mark.parametrize("package", [wheel, pytest.param(git_url, marks=pytest.mark.long)])
 def test_an_installed_package_scales_out_and_in(stack, make_scaler, tmp_path, package):
     run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=tmp_path)
     pip = (sys.executable, "-m", "pip", "--python", "venv/bin/python")

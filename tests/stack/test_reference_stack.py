@@ -19,6 +19,8 @@ from tests.support.project import Project
 from tests.support.reference import ReferenceStack
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.long
+
 SERVICES = {"nginx", "main", "webhook", "worker", "runner", "postgres", "redis"}
 ADD_ONLY = ("up", "--detach", "--no-deps", "--no-recreate")
 
@@ -32,7 +34,7 @@ def reference(shared_stack, tmp_path_factory):
         override = {"services": {"sink": sink.service()}}
         (stack.folder / "compose.override.yaml").write_text(json.dumps(override))
         stack.compose(*ADD_ONLY, "sink")
-        for workflow in workflows.all_workflows():
+        for workflow in workflows.standalone_workflows():
             stack.editor.publish(workflow)
         yield stack
     finally:

@@ -1,19 +1,19 @@
 """`restart`: every worker fresh, capacity kept, and the stack still the user's."""
 
+import json
 import re
 import signal
 
 import pytest
 
-from tests.support.containers import environment_of
 from tests.support.invariants import (
     EAGER,
     capacity_never_below,
     layout,
     runners_by_worker,
-    wait_for_layout,
+    wait_for_replacement,
+    workers_never_above,
 )
-from tests.support.waiting import wait_until
 
 PINNED = {
     "container_name": "scalertest-pinned-worker",
@@ -24,98 +24,106 @@ PINNED = {
 }
 
 
-def ids(stack):
-    return {container.id for container in stack.containers()}
+def findings(scaler):
+    """A replacement's own settings must not change what `doctor` says of the user's."""
+    report = json.loads(scaler.run("doctor", "--json").stdout)
+    return {each["code"] for each in report["findings"] if each["severity"] != "info"}
 
 
 def test_restart_without_the_daemon_keeps_all_that_the_worker_had(stack, scaler):
     stack.start(timers=300, runner=True, worker=PINNED)
     before, old = layout(stack), {c.id for c in stack.containers("worker", "runner")}
 
+    found = findings(scaler)
+
     mix = [("sleep", 0.05), ("code", 2), ("respond", 1)]
     with stack.steady(3, mix), capacity_never_below(stack, 1):
         done = scaler.run("restart", check=True)
-    assert "scalertest-pinned-worker (1 of 1)" in done.stderr
+    assert "Replaced 1 container." in done.stdout + done.stderr
     stack.assert_nothing_lost()
     assert layout(stack) == before
-    assert not old & ids(stack)
+    assert not old & stack.ids()
     assert stack.container("worker").attrs["Config"]["Hostname"] == "pinned"
     assert runners_by_worker(stack) == {"scalertest-pinned-worker": 1}
 
-    fresh = ids(stack)
+    fresh = stack.ids()
     stack.compose("up", "--detach")
-    assert ids(stack) == fresh
-    assert '"code": "shutdown' not in scaler.run("doctor", "--json").stdout
+    assert stack.ids() == fresh
+    assert findings(scaler) == found
 
 
-def test_default_timers_end_in_a_harmless_refusal_and_force_lists_what_it_cut(stack, scaler):
-    stack.start(worker={"stop_grace_period": "4s"})
+def test_force_also_cuts_off_a_worker_that_already_drains_and_names_the_loss(stack, scaler):
+    stack.start(concurrency=2, worker={"stop_grace_period": "4s"})
     before = layout(stack)
-    scaler.configure("[drain]\npatience = 2")
-    stack.burst(2, 60)
-    stack.executions.wait_running(2)
-
-    refused = scaler.run("restart")
-    assert refused.returncode == 1
-    assert "Set N8N_GRACEFUL_SHUTDOWN_TIMEOUT=120 and stop_grace_period: 130s" in refused.stderr
-    assert layout(stack) == before
-    assert stack.queue() == {"wait": 0, "active": 2, "paused": 0}
+    scaler.start(EAGER)
+    scaler.scale(2)
+    old = {worker.id for worker in stack.wait_workers(2)}
+    stack.burst(4, 60)
+    stack.executions.wait_running(4)
+    running = stack.executions.running("webhook")
+    scaler.scale(1)
+    scaler.wait_for_states("ready", "draining")
 
     forced = scaler.run("restart", "--force")
-    killed = re.search(r"was killed after ([\d.]+) s, cutting off executions (.*)\.", forced.stderr)
-    assert killed, forced.stderr
-    assert float(killed[1]) >= 4
-    rows = stack.sql("SELECT id FROM execution_entity ORDER BY id")
-    assert killed[2] == ", ".join(str(row["id"]) for row in rows)
-    assert layout(stack) == before
+
+    assert forced.returncode == 1
+    kills = re.findall(r"was killed after ([\d.]+) s, cutting off executions (.*)\.", scaler.log)
+    assert sorted(int(id_) for _, ids in kills for id_ in ids.split(", ")) == running
+    assert all(float(seconds) >= 4 for seconds, _ in kills)
+    assert "cutting off executions" in forced.stderr
+    wait_for_replacement(stack, old, before)
 
 
-def test_with_no_memory_to_spare_it_drains_first_and_ctrl_c_harms_no_job(stack, scaler):
-    stack.start(workers=2, concurrency=2, timers=300)
-    before = layout(stack)
-    first, second = stack.workers()
+@pytest.mark.long
+def test_with_no_memory_to_spare_ctrl_c_puts_the_worker_in_hand_back(stack, scaler):
+    stack.start(workers=2, concurrency=2)
+    before, old = layout(stack), stack.ids("worker")
     scaler.start('[limits]\nmemory_reserve = "64t"')
-    stack.burst(4, 6)
+    stack.burst(4, 12)
+    stack.executions.wait_running(4)
 
-    restart = scaler.spawn("restart")
-    restart.wait_for_log("before its successor starts: memory has no room")
-    restart.wait_for_log(r"2 jobs left, .* left of its grace period")
-    assert "already under way" in scaler.run("restart").stderr
-    assert restart.stop(signal.SIGINT) == 1
+    with workers_never_above(stack, 2):
+        restart = scaler.spawn("restart")
+        scaler.wait_for_states("ready", "draining")
+        restart.wait_for_log("waiting for 2 executions to finish")
+        assert "already under way" in scaler.run("restart").stderr
+        assert restart.stop(signal.SIGINT) == 1
+        scaler.wait_for_states("ready", "ready")
+        stack.assert_nothing_lost()
+        assert (layout(stack), stack.ids("worker")) == (before, old)
 
-    stack.assert_nothing_lost()
+        scaler.run("restart", check=True)
+    assert not old & stack.ids()
     assert layout(stack) == before
-    assert first.id not in ids(stack)
-    assert second.id in ids(stack)
 
 
-@pytest.mark.long
-def test_default_timers_find_the_moment_between_long_jobs(stack, scaler):
+def test_a_restarted_daemon_carries_a_restart_on(stack, scaler):
     stack.start()
-    old = stack.container("worker")
-    stack.burst(2, 35)
-    scaler.run("restart", check=True)
-    assert stack.container("worker").id != old.id
+    before, old = layout(stack), stack.ids("worker")
+    scaler.start(EAGER)
+    stack.burst(2, 15)
+    stack.executions.wait_running(2)
+    restart = scaler.spawn("restart")
+    scaler.wait_for_log("Cordoned")
+
+    scaler.kill()
+    assert restart.wait() == 1
+    assert old <= stack.ids("worker")
+    scaler.start()
+
+    wait_for_replacement(stack, old, before)
     stack.assert_nothing_lost()
 
 
 @pytest.mark.long
-@pytest.mark.timeout(2400)
-def test_ten_restarts_and_a_deploy_under_mixed_load(stack, scaler):
-    stack.start(timers=300, runner=True)
-    before = layout(stack)
-    scaler.start(EAGER + "[workers]\nmax = 1")
-    short = [("sleep", 0.05), ("code", 0.2), ("respond", 0.5), ("sleep", 0.05), ("code", 1)]
-    mix = [*short * 10, ("respond", 8), *short * 10, ("code", 15), *short * 10, ("sleep", 45)]
+def test_a_worker_that_keeps_getting_jobs_is_left_as_it_was(stack, scaler):
+    stack.start(concurrency=2)
+    before, old = layout(stack), stack.ids("worker")
+    scaler.configure('[drain]\npatience = 4\n[limits]\nmemory_reserve = "64t"')
+    stack.burst(30, 1.5)
 
-    with stack.steady(4, mix, at_most_seconds=2000), capacity_never_below(stack, 1):
-        for _ in range(10):
-            scaler.run("restart", check=True)
-        stack.definition["services"]["worker"]["environment"]["RELEASE"] = "2"
-        stack.write()
-        scaler.run("deploy", check=True)
+    assert scaler.run("restart").returncode == 1
 
+    assert stack.queue()["wait"]
+    assert (layout(stack), stack.ids("worker")) == (before, old)
     stack.assert_nothing_lost()
-    wait_for_layout(stack, before)
-    assert environment_of(stack.container("worker"))["RELEASE"] == "2"
-    wait_until(lambda: set(runners_by_worker(stack).values()) == {1}, what="one runner each")

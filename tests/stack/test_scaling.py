@@ -6,10 +6,9 @@ from datetime import datetime
 
 import pytest
 
-from n8n_scaler.runtime.docker import compile_cache
 from tests.support.containers import environment_of, logs_of, run_in
 from tests.support.faults import busy_cores
-from tests.support.invariants import EAGER, layout
+from tests.support.invariants import EAGER, layout, workers_never_above
 from tests.support.waiting import assert_stays, wait_until
 
 
@@ -17,6 +16,7 @@ def started_at(container):
     return datetime.fromisoformat(container.attrs["State"]["StartedAt"]).timestamp()
 
 
+@pytest.mark.core
 def test_a_burst_is_met_and_the_workers_return_to_the_minimum(stack, scaler, record_property):
     stack.start()
     original = stack.container("worker")
@@ -42,9 +42,10 @@ def test_a_burst_is_met_and_the_workers_return_to_the_minimum(stack, scaler, rec
     assert "[backlog]" in scaler.log
 
 
+@pytest.mark.long
 def test_an_extra_leaves_compiled_code_for_the_next_and_retiring_removes_it(stack, scaler):
     stack.start()
-    compile_cache.remove_unused(stack.docker.api, stack.name)
+    stack.remove_compile_caches()
     scaler.start(EAGER)
     for workers in (2, 1, 2):
         scaler.run("scale", str(workers))
@@ -52,29 +53,10 @@ def test_an_extra_leaves_compiled_code_for_the_next_and_retiring_removes_it(stac
     cached = run_in(last, "find", environment_of(last)["NODE_COMPILE_CACHE"], "-type", "f")
     assert len(cached.splitlines()) > 1000
 
+    assert stack.compile_caches()
     scaler.stop()
     scaler.run("retire", check=True)
-    assert not stack.docker.volumes.list(filters={"name": f"{stack.name}_n8n-scaler"})
-
-
-def test_scale_in_waits_for_jobs_that_outlast_the_default_timers(stack, scaler):
-    stack.start(concurrency=2)
-    scaler.start(EAGER + "[workers]\nmax = 2")
-    scaler.run("scale", "2")
-    stack.wait_workers(2)
-    stack.burst(4, 45)
-    stack.executions.wait_running(4)
-
-    scaler.run("scale", "1")
-    scaler.wait_for_log("which has 2 jobs to finish")
-    draining = [("ready", 2), ("draining", 2)]
-    scaler.wait_for_status(
-        lambda s: [(w["state"], w["active_jobs"]) for w in s["workers"]] == draining
-    )
-
-    stack.assert_nothing_lost()
-    stack.wait_workers(1)
-    assert "still draining after its grace period" in scaler.log
+    assert not stack.compile_caches()
 
 
 def test_dry_run_and_status_touch_nothing_and_one_daemon_excludes_another(
@@ -102,6 +84,7 @@ def test_dry_run_and_status_touch_nothing_and_one_daemon_excludes_another(
     stack.assert_nothing_lost()
 
 
+@pytest.mark.long
 def test_no_worker_is_added_until_memory_has_room(stack, scaler):
     stack.start(concurrency=2)
     scaler.start('[limits]\ncpu_percent = 100\nmemory_reserve = "64t"')
@@ -121,6 +104,7 @@ def test_no_worker_is_added_until_memory_has_room(stack, scaler):
 
 
 @pytest.mark.lab
+@pytest.mark.long
 def test_no_worker_is_added_until_the_cpu_frees(stack, scaler):
     stack.start(concurrency=2)
     with busy_cores():
@@ -134,6 +118,7 @@ def test_no_worker_is_added_until_the_cpu_frees(stack, scaler):
     stack.assert_nothing_lost()
 
 
+@pytest.mark.long
 def test_a_worker_that_fails_to_boot_is_removed_and_retried_ever_later(stack, scaler):
     once = 'mkdir ~/.n8n/booted || { echo "no luck with $DB_POSTGRESDB_PASSWORD"; exit 3; }'
     command = f"{once}; exec n8n worker".replace("$", "$$")
@@ -146,6 +131,7 @@ def test_a_worker_that_fails_to_boot_is_removed_and_retried_ever_later(stack, sc
     assert_stays(lambda: len(stack.workers(stopped=True)) == 1, 4)
 
 
+@pytest.mark.long
 def test_the_last_worker_is_parked_and_the_first_job_wakes_it(stack, scaler):
     stack.start(runner=True)
     name, before = stack.container("worker").name, layout(stack)
@@ -155,23 +141,25 @@ def test_the_last_worker_is_parked_and_the_first_job_wakes_it(stack, scaler):
     wait_until(lambda: "parked" in stack.workers(stopped=True)[0].name, what="the mark")
 
     scaler.kill()
-    scaler.start(EAGER + "[workers]\nmin = 0\nmax = 1")
+    scaler.start(EAGER + "[workers]\nmin = 0")
     scaler.run("pause")
     stack.burst(1, 0, "code")
     scaler.kill()
     scaler.start()
     assert json.loads(scaler.run("status", "--json").stdout)["decision"]["reason"] == "paused"
-    scaler.run("resume")
 
-    wait_until(lambda: [worker.name for worker in stack.ready_workers()] == [name], what="it")
-    stack.assert_nothing_lost()
+    with workers_never_above(stack, 1):
+        scaler.run("resume")
+        wait_until(lambda: [worker.name for worker in stack.ready_workers()] == [name], what="it")
+        stack.assert_nothing_lost()
 
     wait_until(lambda: "parked" in stack.workers(stopped=True)[0].name, what="the mark")
     scaler.wait_for_status(lambda status: status["workers"][0]["note"] is None)
     stack.docker.containers.prune({"label": f"com.docker.compose.project={stack.name}"})
     scaler.wait_for_log("which a prune had deleted")
-    stack.burst(1, 0, "code")
-    stack.assert_nothing_lost()
+    with workers_never_above(stack, 1):
+        stack.burst(1, 0, "code")
+        stack.assert_nothing_lost()
 
     wait_until(lambda: "parked" in stack.workers(stopped=True)[0].name, what="the mark")
     scaler.stop()

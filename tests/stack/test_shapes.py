@@ -1,9 +1,13 @@
 """Stacks that are awkward to copy or to drain."""
 
+import pytest
+
 from tests.support import shapes
 from tests.support.containers import environment_of, run_in
 from tests.support.invariants import EAGER, layout, runners_by_worker, wait_for_layout
 from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.long
 
 
 def wait_for_runners(stack, workers, each=1):
@@ -53,9 +57,14 @@ def test_runners_of_every_kind_are_copied_and_the_mains_is_left_alone(stack, sca
 
     scaler.run("scale", "1")
     stack.wait_workers(1)
+    old = stack.ids("worker", "runner", "inside")
     scaler.run("restart", check=True)
     wait_for_runners(stack, 1, each=2)
     wait_for_layout(stack, before)
+    assert not old & stack.ids()
+    fresh = stack.ids()
+    stack.compose("up", "--detach")
+    assert stack.ids() == fresh
     assert stack.containers("main-runner") == [untouched]
     stack.burst(4, 0, "code")
     stack.assert_nothing_lost()
@@ -102,6 +111,7 @@ def test_a_silent_wrapped_worker_with_private_nodes_and_a_fixed_address(stack, s
     scaler.run("restart", check=True)
     wait_for_layout(stack, before)
     fresh = stack.container("worker")
+    assert fresh != original
     networks = fresh.attrs["NetworkSettings"]["Networks"]
     assert networks[f"{stack.name}_fixed"]["IPAddress"] == "172.31.77.10"
     assert run_in(fresh, "cat", f"{node}/kept").strip() == "{}"

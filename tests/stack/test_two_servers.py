@@ -17,6 +17,7 @@ def second(stack, tmp_path):
     project.down()
 
 
+@pytest.mark.long
 def test_two_daemons_share_a_burst_and_return_to_their_minimums(second, stack, make_scaler):
     stack.start(concurrency=5)
     worker = shapes.worker_service(concurrency=5)

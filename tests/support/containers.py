@@ -8,6 +8,7 @@ import docker
 from tests.support.waiting import wait_until
 
 PROJECT_LABEL = "com.docker.compose.project"
+VOLUME_LABEL = "com.docker.compose.volume"
 SERVICE_LABEL = "com.docker.compose.service"
 
 

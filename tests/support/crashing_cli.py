@@ -10,13 +10,13 @@ import signal
 from docker import APIClient
 
 from n8n_scaler.cli.app import main
-from n8n_scaler.n8n import shutdown_signal as shutdown_signal
+from n8n_scaler.n8n import shutdown_signal
 from n8n_scaler.n8n.queue import Queue
 
 STEPS = {
     "create": (APIClient, "create_container_from_config"),
     "start": (APIClient, "start"),
-    "hold": (Queue, "hold"),
+    "fence": (Queue, "fence"),
     "rename": (APIClient, "rename"),
     "update": (APIClient, "update_container"),
     "signal": (shutdown_signal, "send"),

@@ -1,5 +1,6 @@
 """A project's Postgres, through psql in its own container."""
 
+import contextlib
 import hashlib
 import json
 import subprocess
@@ -54,6 +55,24 @@ class Database:
         partial = dump.with_suffix(f".{self._project.name}")
         partial.write_text(self._run("pg_dump", "--no-owner", "-U", "n8n", "n8n"))
         partial.replace(dump)
+
+    @contextlib.contextmanager
+    def every_subworkflow_awaited(self):
+        """Only on such a stack may the scaler signal a busy worker."""
+
+        def switch(old, new):
+            for table, key in (("workflow_entity", "id"), ("workflow_history", '"workflowId"')):
+                self.execute(
+                    f"UPDATE {table} SET nodes = regexp_replace(nodes::text,"
+                    f" '(waitForSubWorkflow\": ?){old}', '\\1{new}')::json"
+                    f" WHERE {key} = '{workflows.id_of('unawaited')}'"
+                )
+
+        switch("false", "true")
+        try:
+            yield
+        finally:
+            switch("true", "false")
 
     def _run(self, *command, stdin=""):
         done = subprocess.run(

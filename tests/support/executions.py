@@ -1,11 +1,12 @@
 """What became of the requested executions, by n8n's database and the sink."""
 
+import time
 from collections import Counter, defaultdict
 
 from tests.support.database import DatabaseError
 from tests.support.load import REQUEST_ID_PATTERN
 from tests.support.waiting import wait_until
-from tests.support.workflows import REPORTING_KINDS
+from tests.support.workflows import OUTCOMES, expected_reports
 
 UNFINISHED = ("new", "running", "waiting")
 
@@ -30,6 +31,22 @@ class Executions:
             ' WHERE "startedAt" IS NOT NULL ORDER BY id'
         )
         return [row["wait"] for row in rows]
+
+    def running(self, mode):
+        """The ids of those running in a mode; a sub-workflow's is `integrated`."""
+        rows = self._database.query(
+            f"SELECT id FROM execution_entity WHERE status = 'running' AND mode = '{mode}'"
+        )
+        return sorted(row["id"] for row in rows)
+
+    def wait_subworkflows(self, count):
+        """Wait until that many run on their own, their parents' jobs having ended."""
+        __tracebackhide__ = True
+        wait_until(
+            lambda: len(self.running("integrated")) == count and not self.running("webhook"),
+            what=f"{count} sub-workflows",
+            explain=self.statuses,
+        )
 
     def wait_running(self, count, timeout=30):
         __tracebackhide__ = True
@@ -64,20 +81,21 @@ class Executions:
         found = [f"execution {id} was marked crashed" for id in self.ever_crashed()]
         for request in self._load.requests:
             label = f"{request.id} ({request.kind}, {request.seconds} s)"
-            unreported = request.accepted and request.kind in REPORTING_KINDS
-            if reports[request.id] > 1 or (unreported and not reports[request.id]):
-                found.append(f"{label} reached the sink {reports[request.id]} times")
+            for report in expected_reports(request):
+                if reports[report] > 1 or (request.accepted and not reports[report]):
+                    what = label.replace(request.id, report)
+                    found.append(f"{what} reached the sink {reports[report]} times")
             if not request.accepted:
                 if not allow_refused:
                     found.append(f"{label} was answered {request.status}: {request.body}")
-            elif statuses[request.id] != ["success"]:
+            elif sorted(statuses[request.id]) != OUTCOMES[request.kind]:
                 found.append(f"{label} has executions {statuses[request.id]}")
             elif request.kind == "respond" and request.id not in request.body:
                 found.append(f"{label} got the wrong response: {request.body}")
         return found
 
     def assert_nothing_lost(self, timeout=150, allow_refused=False):
-        """Wait for the end; then every request succeeded exactly once, and nothing ever crashed.
+        """Wait for the end; then every request ran exactly once, and nothing ever crashed.
 
         `allow_refused` excuses requests that got no 200, for tests that take n8n or Redis away.
         """
@@ -85,5 +103,9 @@ class Executions:
         self.wait_done(timeout)
         total = sum(request.accepted for request in self._load.requests)
         assert total, "No request was accepted, so nothing is proved"
-        found = self.problems(allow_refused)
+        if found := self.problems(allow_refused):
+            # An error workflow gets its row only after the failed execution has ended.
+            time.sleep(3)
+            self.wait_done(timeout)
+            found = self.problems(allow_refused)
         assert not found, f"{len(found)} problems in {total} requests:\n" + "\n".join(found[:20])

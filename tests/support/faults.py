@@ -6,7 +6,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from n8n_scaler.n8n.process import FIND_N8N
+from tests.support.containers import run_in
 
 SPIN = "import time\nend = time.monotonic() + 120\nwhile time.monotonic() < end: pass"
 
@@ -42,4 +42,4 @@ def doomed_executable(folder):
 
 def signal_n8n(container, name):
     """From inside, so that Docker sees no stop."""
-    container.exec_run(["sh", "-c", f'{FIND_N8N}\nkill -{name} "$pid"'])
+    run_in(container, "sh", "-c", f"kill -{name} $(pidof node)")

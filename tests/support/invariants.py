@@ -23,24 +23,36 @@ def serving(stack):
 
 
 @contextmanager
-def capacity_never_below(stack, least):
-    done = threading.Event()
+def sampling(measure):
+    """Yields the growing list of what `measure()` gave during the block."""
+    samples, done = [], threading.Event()
 
-    def lowest():
-        found = least
+    def keep_measuring():
         while not done.wait(0.2):
-            # Two lists are read in turn, so one low reading may only straddle a change.
-            if serving(stack) < found:
-                found = min(found, serving(stack))
-        return found
+            samples.append(measure())
 
     with ThreadPoolExecutor(1) as pool:
-        watching = pool.submit(lowest)
+        measuring = pool.submit(keep_measuring)
         try:
-            yield
+            yield samples
         finally:
             done.set()
-        assert watching.result() == least, "capacity dipped"
+        measuring.result()
+
+
+@contextmanager
+def capacity_never_below(stack, least):
+    # Two lists are read in turn, so one low reading may only straddle a change.
+    with sampling(lambda: max(serving(stack), serving(stack))) as samples:
+        yield
+    assert min(samples) >= least, "capacity dipped"
+
+
+@contextmanager
+def workers_never_above(stack, most):
+    with sampling(lambda: len(stack.workers())) as samples:
+        yield
+    assert max(samples) <= most, "too many workers ran at once"
 
 
 def layout(stack):
@@ -61,6 +73,13 @@ def wait_for_layout(stack, wanted, timeout=60):
     __tracebackhide__ = True
     what = "the stack as the user wrote it"
     wait_until(lambda: layout(stack) == wanted, timeout, what, explain=lambda: layout(stack))
+
+
+def wait_for_replacement(stack, old_ids, wanted, timeout=90):
+    """Wait until those containers are gone, and the stack is as the user wrote it."""
+    __tracebackhide__ = True
+    wait_until(lambda: not old_ids & stack.ids(), timeout, "new containers", explain=stack.describe)
+    wait_for_layout(stack, wanted)
 
 
 def runners_by_worker(stack):

@@ -12,6 +12,7 @@ import psutil
 
 from tests.support.containers import (
     PROJECT_LABEL,
+    VOLUME_LABEL,
     addresses,
     docker_client,
     logs_of,
@@ -77,7 +78,7 @@ class Project:
 
     def remove_volumes(self, keep=()):
         for volume in self.docker.volumes.list(filters={"label": f"{PROJECT_LABEL}={self.name}"}):
-            if volume.attrs["Labels"].get("com.docker.compose.volume") not in keep:
+            if volume.attrs["Labels"].get(VOLUME_LABEL) not in keep:
                 volume.remove(force=True)
 
     def down(self):

@@ -5,12 +5,9 @@ import os
 import re
 import signal
 import subprocess
-import sys
-from pathlib import Path
 
+from tests.support.environment import EXECUTABLE
 from tests.support.waiting import wait_until
-
-EXECUTABLE = Path(sys.executable).with_name("n8n-scaler")
 
 
 class Process:
@@ -138,6 +135,18 @@ class Scaler:
             return predicate(status) and status
 
         return wait_until(matching, timeout, what or "a status", interval=0.5, explain=self.status)
+
+    def wait_for_states(self, *states, timeout=30):
+        """Wait until the workers have these public states, in any order; return the workers."""
+        __tracebackhide__ = True
+
+        def matches(status):
+            return sorted(worker["state"] for worker in status["workers"]) == sorted(states)
+
+        return self.wait_for_status(matches, timeout, f"workers that are {states}")["workers"]
+
+    def scale(self, count):
+        self.run("scale", str(count), check=True)
 
     def wait_for_reason(self, reason, timeout=30):
         __tracebackhide__ = True

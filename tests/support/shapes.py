@@ -3,7 +3,7 @@
 import copy
 
 from tests.support import sink
-from tests.support.environment import N8N_IMAGE, POSTGRES_IMAGE, REDIS_IMAGE, RUNNERS_IMAGE
+from tests.support.environment import IS_1X, N8N_IMAGE, POSTGRES_IMAGE, REDIS_IMAGE, RUNNERS_IMAGE
 
 REDIS_PASSWORD = "redis-secret-5f1c0a"
 DATABASE_PASSWORD = "database-secret-9b27e4"
@@ -84,6 +84,8 @@ def n8n_service(command=None, env=None):
             "OFFLOAD_MANUAL_EXECUTIONS_TO_WORKERS": "true",
         },
     }
+    if IS_1X:
+        service["environment"]["N8N_RUNNERS_ENABLED"] = "true"
     if command:
         service["command"] = command
     _change(service["environment"], env)

@@ -9,9 +9,8 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from n8n_scaler.runtime import marks
 from tests.support import shapes
-from tests.support.containers import addresses, remove, run_in, service_of
+from tests.support.containers import VOLUME_LABEL, addresses, remove, run_in, service_of
 from tests.support.database import Database
 from tests.support.executions import Executions
 from tests.support.load import Load
@@ -69,14 +68,28 @@ class Stack(Project):
         mounts = [m for base in self.containers(stopped=True) for m in base.attrs["Mounts"]]
         in_use = {mount.get("Name", "").removeprefix(f"{self.name}_") for mount in mounts}
         # The compile cache stays too, which spares the suite a minute.
-        filters = {"label": f"{marks.KIND}={marks.Kind.CACHE}", "name": self.name}
-        caches = {
-            each.attrs["Labels"][marks.VOLUME] for each in self.docker.volumes.list(filters=filters)
-        }
+        caches = {each.attrs["Labels"][VOLUME_LABEL] for each in self.compile_caches()}
         self.remove_volumes(keep=in_use | caches)
         for path in self.folder.iterdir():
             if path.name != "sink" and not any(m["Source"] == str(path) for m in mounts):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+    def compile_caches(self):
+        return self.docker.volumes.list(
+            filters={"label": "n8n-scaler.kind=cache", "name": self.name}
+        )
+
+    def remove_compile_caches(self):
+        for volume in self.compile_caches():
+            volume.remove()
+
+    def change(self, service, **variables):
+        """Set variables in the Compose file, without applying it."""
+        self.definition["services"][service]["environment"] |= variables
+        self.write()
+
+    def ids(self, *services):
+        return {container.id for container in self.containers(*services, stopped=True)}
 
     def down(self):
         super().down()

@@ -1,0 +1,96 @@
+"""A worker is stopped only when it is empty, whatever asked for the stop."""
+
+import pytest
+
+from tests.support.containers import logs_of
+from tests.support.invariants import EAGER, layout, wait_for_layout
+from tests.support.timers import QUICK, each_timer
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.core
+
+
+@each_timer
+def test_scale_in_waits_for_subworkflows_that_nobody_awaits(stack, scaler, timer):
+    stack.start(worker_env=timer.env)
+    scaler.start(EAGER)
+    scaler.scale(2)
+    workers = stack.wait_workers(2)
+    stack.burst(6, timer.job_seconds, "unawaited")
+    stack.executions.wait_subworkflows(6)
+    assert all("Worker started execution" in logs_of(worker) for worker in workers)
+
+    scaler.run("resume", check=True)
+
+    stack.wait_workers(1, timeout=timer.job_seconds + 30)
+    stack.assert_nothing_lost(timeout=20)
+
+
+@each_timer
+def test_restart_waits_for_subworkflows_that_nobody_awaits(stack, scaler, timer):
+    stack.start(worker_env=timer.env)
+    old = stack.ids("worker")
+    scaler.start(EAGER)
+    stack.burst(3, timer.job_seconds, "unawaited")
+    stack.executions.wait_subworkflows(3)
+
+    scaler.run("restart", check=True)
+
+    assert not old & stack.ids("worker")
+    stack.assert_nothing_lost(timeout=10)
+
+
+def restart(scaler):
+    scaler.run("restart", check=True)
+
+
+def recycle(scaler):
+    scaler.configure(EAGER + "[recycle]\nage = 5")
+    scaler.reload()
+
+
+def scale_to_zero(scaler):
+    scaler.scale(0)
+
+
+@pytest.mark.parametrize(
+    "ask", [restart, pytest.param(recycle, marks=pytest.mark.long), scale_to_zero]
+)
+@each_timer
+def test_long_jobs_after_short_ones_are_not_cut_off(stack, scaler, timer, ask):
+    stack.start(worker_env=timer.env)
+    old = stack.container("worker")
+    scaler.start(EAGER + "[workers]\nmax = 1")
+    for _ in range(10):
+        stack.burst(1, 0.2)
+        wait_until(lambda: not any(stack.queue().values()), what="a short job to end")
+    stack.burst(2, timer.job_seconds)
+    stack.executions.wait_running(2)
+
+    ask(scaler)
+
+    wait_until(lambda: old not in stack.workers(), timer.job_seconds + 30, "the worker to stop")
+    stack.assert_nothing_lost(timeout=10)
+
+
+def test_a_stale_row_and_subworkflows_elsewhere_do_not_block_a_drain(stack, scaler):
+    stack.start(worker_env=QUICK.env)
+    before = layout(stack)
+    scaler.start(EAGER)
+    stack.burst(1, 0, "awaited")
+    stack.assert_nothing_lost()
+    (stale,) = stack.sql("SELECT id FROM execution_entity WHERE mode = 'integrated'")
+    update = f"UPDATE execution_entity SET {{}} WHERE id = {stale['id']}"
+
+    scaler.scale(2)
+    wait_until(lambda: len(stack.workers()) == 2, what="the extra to begin its boot", interval=0.05)
+    stack.burst(2, 25, "unawaited")
+    _, extra = stack.wait_workers(2)
+    assert "Worker started execution" not in logs_of(extra)
+    stack.database.execute(update.format("""status = 'running', "createdAt" = now()"""))
+    scaler.scale(1)
+
+    wait_for_layout(stack, before)
+    assert len(stack.executions.running("integrated")) == 3
+    stack.database.execute(update.format("status = 'success'"))
+    stack.assert_nothing_lost()
