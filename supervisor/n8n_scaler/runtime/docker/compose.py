@@ -60,7 +60,7 @@ class ComposeFiles:
     def stage(self, olds: Sequence[Container]) -> None:
         """In a project of their own, where `docker compose up` and `down` do not see them."""
         content, services = self._model.content, {old.service: self._alone(old) for old in olds}
-        model = {key: content[key] for key in ("secrets", "configs") if key in content}
+        model: Json = {key: content[key] for key in ("secrets", "configs") if key in content}
         for kind in ("networks", "volumes"):
             declared = content.get(kind, {}).items()
             model[kind] = {key: {"name": item["name"], "external": True} for key, item in declared}

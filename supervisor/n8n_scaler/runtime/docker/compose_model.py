@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from n8n_scaler.domain.errors import ScalerError
 from n8n_scaler.runtime.container import Container
@@ -28,7 +29,7 @@ class ComposeModel:
                     "which cannot be read here. If Portainer or Coolify keeps it, deploy from "
                     "there. `n8n-scaler restart` and scaling need no file."
                 )
-        folder = member.labels.get(labels.WORKING_DIR) or os.path.dirname(files[0])
+        folder = member.labels.get(labels.WORKING_DIR) or str(Path(files[0]).parent)
         self.arguments = ["-p", self.project, "--project-directory", folder]
         self.arguments += [word for path in files for word in ("-f", path)]
         self.arguments += [word for path in env_files for word in ("--env-file", path)]
@@ -51,9 +52,18 @@ class ComposeModel:
             )
         return None
 
+    def mac_addresses(self, service: str, primary: str) -> dict[str, str]:
+        """By network. Docker forgets to tell them once a container has stopped."""
+        written, declared = self.services.get(service, {}), self.content.get("networks", {})
+        found = {primary: written.get("mac_address")}
+        for key, options in written.get("networks", {}).items():
+            if mac := (options or {}).get("mac_address"):
+                found[(declared.get(key) or {}).get("name", key)] = mac
+        return {network: mac for network, mac in found.items() if mac and "$" not in mac}
+
     def config_hash(self, service: str, host_config: Json, **changes: object) -> str:
         """Compose hashes a service after putting container ids for the services that it names."""
-        written = self.services[service] | changes
+        written: Json = self.services[service] | changes
         for key, name in NAMESPACES.items():
             if written.get(name, "").startswith("service:"):
                 written[name] = host_config.get(key) or ""
@@ -112,7 +122,7 @@ class ModelCache:
         """None where they cannot be read."""
         key = member.labels.get(labels.FILES, "")
         try:
-            stamps = [os.stat(path).st_mtime_ns for path in key.split(",")]
+            stamps = [Path(path).stat().st_mtime_ns for path in key.split(",")]
         except OSError:
             return None
         if key not in self._models or self._models[key][0] != stamps:

@@ -89,7 +89,8 @@ def _endpoints(source: Container, copy: Copy) -> dict[str, Json]:
         if copy.kind is Kind.REPLACEMENT:
             own = (source.id[:12], source.name, copy.name)
             new["Aliases"] += [alias for alias in endpoint.get("Aliases") or () if alias not in own]
-            if mac := _chosen_mac(endpoint):
+            in_use = source.running and source.id != (copy.replaces or source).id
+            if not in_use and (mac := _chosen_mac(endpoint)):
                 new["MacAddress"] = mac
         else:
             new.pop("IPAMConfig", None)

@@ -137,6 +137,7 @@ class DockerRuntime:
             host["VolumesFrom"] = [self._current(each) for each in host.get("VolumesFrom") or ()]
             if copy.kind is Kind.REPLACEMENT:
                 _rehash(source, body)
+                self._keep_mac_addresses(source, body)
             new = parse(self._api.inspect_container(self._create(body, copy.name)))
             if copy.cache_folder and not self.has_path(new, copy.cache_folder):
                 # A copy without its cache only boots more slowly.
@@ -223,6 +224,15 @@ class DockerRuntime:
         named, colon, mode = volumes_from.partition(":")
         new = next(self._labelled(marks.REPLACES, named), None)
         return f"{new['Id']}{colon}{mode}" if new else volumes_from
+
+    def _keep_mac_addresses(self, source: Container, body: Json) -> None:
+        if not source.running and (model := self._models.get(source)):
+            primary = body["HostConfig"]["NetworkMode"]
+            fixed = model.mac_addresses(source.service, primary)
+            # Before API 1.52 the first network's is in Config, and the two must agree.
+            fixed |= {primary: body["MacAddress"]} if body.get("MacAddress") else {}
+            for network, endpoint in body["NetworkingConfig"]["EndpointsConfig"].items():
+                endpoint.setdefault("MacAddress", fixed.get(network, ""))
 
     def _create(self, body: Json, name: str) -> str:
         networks, host = body["NetworkingConfig"]["EndpointsConfig"], body["HostConfig"]

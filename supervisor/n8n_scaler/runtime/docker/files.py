@@ -62,7 +62,7 @@ def _copy_one(
         with tarfile.open(fileobj=taken) as old, tarfile.open(fileobj=given, mode="w") as new:
             parent, first = path.parent.relative_to(root), old.getmembers()[0]
             if first.uid and not has_path(api, target, str(path.parent)):
-                # Left to Docker it would belong to root, and the files' owner could not write there.
+                # Left to Docker it would belong to root, and their owner could not write there.
                 folder = tarfile.TarInfo(str(parent))
                 folder.type, folder.mode = tarfile.DIRTYPE, 0o755
                 folder.uid, folder.gid = first.uid, first.gid
