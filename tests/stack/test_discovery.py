@@ -9,8 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support import shapes
-from tests.support.environment import N8N_IMAGE, REDIS_IMAGE, RUNNERS_IMAGE
-from tests.support.scaler import EXECUTABLE
+from tests.support.environment import EXECUTABLE, N8N_IMAGE, REDIS_IMAGE, RUNNERS_IMAGE
 from tests.support.stand_in import SCRIPT, EngineRelay, StandIn, bystander, n8n, redis_server
 
 PASSWORD = shapes.REDIS_PASSWORD
@@ -225,6 +224,39 @@ def test_each_runner_belongs_to_its_worker_and_a_pooler_blocks_nothing(project, 
     assert sorted(worker["sidecars"]) == [f"{project.name}-{s}-1" for s in ("javascript", "python")]
     assert status["decision"]["reason"] != "database_full"
     assert findings(cli)["database_unchecked"]["severity"] == "info"
+
+
+def test_one_env_file_for_all_makes_no_worker_or_runner_and_nothing_else_is_entered(
+    project, cli, relay
+):
+    env = shapes.n8n_service()["environment"] | {
+        "N8N_RUNNERS_TASK_BROKER_URI": "http://worker:5679"
+    }
+    runner = {"image": RUNNERS_IMAGE, "entrypoint": ["sh", "/start"], "volumes": ["./start:/start"]}
+    services = {
+        "redis": redis_server(),
+        "worker": n8n("worker"),
+        "runner": runner,
+        "tunnel": bystander(network_mode="service:worker"),
+    }
+    project.up(
+        {name: keys | {"environment": env} for name, keys in services.items()},
+        files={"start": "exec /usr/local/bin/task-runner-launcher javascript\n"},
+    ).enqueue(1)
+    cli.configure('[workers]\nservices = ["worker", "tunnel", "redis"]')
+
+    def sidecars():
+        done = cli.run("status", "--json", env={"DOCKER_HOST": relay.host})
+        (worker,) = json.loads(done.stdout)["workers"]
+        return worker["sidecars"]
+
+    assert sidecars() == [f"{project.name}-runner-1"]
+    assert "[network_shared]" in cli.run("doctor", env={"DOCKER_HOST": relay.host}).stdout
+    entered = {call.split("/")[-2] for call in relay.requests if call.endswith("/exec")}
+    assert entered == {project.container("worker").id}
+
+    project.container("runner").kill()
+    assert sidecars() == [f"{project.name}-runner-1"]
 
 
 def test_an_unreachable_container_address_has_two_ways_round(project, cli):

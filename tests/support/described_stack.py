@@ -90,6 +90,9 @@ class DescribedRuntime:
     def listings(self, networks=()):
         return []
 
+    def inspect(self, container_id):
+        return None
+
     def processes(self, container):
         return self._described("processes", container, "processes", [" ".join(container.command)])
 

@@ -46,7 +46,7 @@ def bounds_fit(facts: Facts) -> Findings:
 def not_copyable(facts: Facts) -> Findings:
     for service, why in sorted(facts.not_copyable.items()):
         cause, _, fix = why.partition(". ")
-        message = f"The scaler cannot copy {service}: {cause.rstrip('.')}."
+        message = f"The scaler cannot copy {service}. {cause.rstrip('.')}."
         yield Finding("not_copyable", Severity.WARNING, message, fix)
 
 

@@ -80,7 +80,7 @@ class Facts:
     keys: Mapping[str, Key]
     # The services whose n8n runs under a shell that passes no signal on.
     deaf_services: frozenset[str]
-    # By service: why the runtime cannot copy it, and the variables of a runner's JavaScript process.
+    # By service: why the runtime cannot copy it, and the variables that a runner's code gets.
     not_copyable: Mapping[str, str]
     runner_env: Mapping[str, Mapping[str, str]]
 

@@ -182,8 +182,9 @@ def no_broker(facts: Facts) -> Findings:
             yield Finding(
                 "runner_disabled",
                 Severity.WARNING,
-                f"{service} runs n8n {worker.version}, which uses no task runner without {ENABLED}. "
-                "Code nodes run inside the worker, where they can reach the encryption key.",
+                f"{service} runs n8n {worker.version}, which uses no task runner without "
+                f"{ENABLED}. Code nodes run inside the worker, where they can reach the "
+                "encryption key.",
                 set_variable(service, ENABLED, "true"),
             )
 

@@ -40,6 +40,8 @@ class RedisEndpoint:
 
 @dataclass(frozen=True, repr=False)
 class DatabaseTls:
+    # The name that its certificate must have.
+    host: str
     verify: bool = True
     # Both are PEM, the second with its key.
     authorities: str | None = None
@@ -147,13 +149,13 @@ def find_database(
         table_prefix=worker.text("DB_TABLE_PREFIX"),
         user=worker.text("DB_POSTGRESDB_USER", "postgres"),
         password=worker.text("DB_POSTGRESDB_PASSWORD"),
-        tls=_database_tls(worker, server, trusted),
+        tls=_database_tls(worker, host, server, trusted),
         container=server,
     )
 
 
 def _database_tls(
-    worker: Instance, server: Container | None, trusted: Trusted
+    worker: Instance, host: str, server: Container | None, trusted: Trusted
 ) -> DatabaseTls | None:
     """Any one of n8n's TLS settings turns it on."""
     ca, certificate, key = (worker.text(f"DB_POSTGRESDB_SSL_{n}") for n in ("CA", "CERT", "KEY"))
@@ -165,6 +167,7 @@ def _database_tls(
     # Docker vouches for a container's address, which no certificate names.
     verify = verify and server is None
     return DatabaseTls(
+        host=host,
         verify=verify,
         authorities=(ca or trusted(worker)) if verify else None,
         client_certificate=f"{certificate}\n{key}\n" if certificate and key else None,

@@ -140,7 +140,7 @@ class Connection:
         try:
             driver = Driver(
                 endpoint.user,
-                host=address[0],
+                host=endpoint.tls.host if endpoint.tls else address[0],
                 database=endpoint.database,
                 password=endpoint.password,
                 ssl_context=_tls_context(endpoint.tls) if endpoint.tls else False,

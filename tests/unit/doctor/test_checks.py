@@ -20,7 +20,7 @@ TASK_TIMEOUT, BUILTIN = "N8N_RUNNERS_TASK_TIMEOUT", "NODE_FUNCTION_ALLOW_BUILTIN
 SCHEDULER, PUBLICATION = "N8N_SCHEDULER_ENABLED", "N8N_USE_WORKFLOW_PUBLICATION_SERVICE"
 VPN = {"image": "qmcgaw/gluetun", "environment": {"N8N_RUNNERS_AUTH_TOKEN": "shared"}}
 OPEN_REDIS = {"redis": RedisFacts(info=SOUND_REDIS, needs_password=False)}
-SMALL_HOST = {"host": HostReading(2, 4 * GIB, 3 * GIB, None)}
+SMALL_HOST = {"host": HostReading(2, 4 * GIB, 3 * GIB - 100 * MIB, None)}
 
 
 def on_version(version, *services):
@@ -245,7 +245,7 @@ CASES = [
     ("warning network_shared", "vpn shares the network of worker",
      {"services": {"vpn": VPN | {"network_mode": "service:worker"}}},
      {"services": {"vpn": VPN, "runner": {"network_mode": "service:worker"}}}),
-    ("warning not_copyable", "cannot copy runner: It has a hook.\nRemove it.",
+    ("warning not_copyable", "cannot copy runner. It has a hook.\nRemove it.",
      {"services": {"runner": {"not_copyable": "It has a hook. Remove it."}}},
      {"services": {"postgres": {"not_copyable": "It has a hook. Remove it."}}}),
     ("warning host_remote", "another host", {"host": None}, {}),
