@@ -1,17 +1,17 @@
 """What the service runs once its daemon has stopped."""
 
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from n8n_scaler.cli.options import Options
 from n8n_scaler.config.schema import Settings
-from n8n_scaler.control.server import ControlSocket, name_for
-from n8n_scaler.controller.loop import hold_owner
-from n8n_scaler.controller.service import assisting
+from n8n_scaler.control.server import ControlServer
+from n8n_scaler.controller import retire as handing_back
+from n8n_scaler.controller.loop import Mode, fence_owner
+from n8n_scaler.controller.service import assemble
 from n8n_scaler.domain.errors import ScalerError, UsageError
-from n8n_scaler.fleet.retire import retire_all
 from n8n_scaler.n8n.discovery import NoStack, find_project
 from n8n_scaler.n8n.queue import Queue
-from n8n_scaler.runtime.docker.engine import ENGINE_ERRORS, connect
+from n8n_scaler.runtime.docker import connect
 from n8n_scaler.telemetry.log import Log
 
 
@@ -24,18 +24,22 @@ def _settings(options: Options) -> Settings:
 
 
 def release(options: Options) -> None:
-    with suppress(ScalerError, *ENGINE_ERRORS):
+    with suppress(ScalerError):
         reader = find_project(connect(), _settings(options))
-        name = name_for(reader.engine, reader.project)
-        # Fails if a daemon lives, whose hold is its own to release.
-        ControlSocket(name).close()
-        queue = Queue(reader.read().redis)
-        queue.connect()
-        queue.release(hold_owner(name))
+        # Fails if a daemon lives, whose fence is its own to release.
+        with closing(ControlServer(reader.runtime.identity, reader.project)):
+            queue = Queue(reader.read().redis)
+            queue.connect()
+            queue.release(fence_owner(reader.runtime.identity, reader.project))
 
 
 def retire(options: Options) -> int:
-    with suppress(NoStack), assisting(_settings(options)) as daemon:
-        daemon.listeners = [Log("text")]
-        retire_all(daemon.fleet)
+    with suppress(NoStack):
+        daemon, control = assemble(_settings(options), Mode.ASSIST, patient=False)
+        assert control
+        with closing(control), closing(daemon):
+            daemon.listeners = [Log("text")]
+            daemon.tick()
+            control.serve(daemon.handle)
+            handing_back.retire(daemon)
     return 0

@@ -1,36 +1,42 @@
 """A slow reading, taken beside the tick."""
 
-import contextlib
 import math
-import threading
-import time
 from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Generic, TypeVar
 
+from n8n_scaler.controller.services import Services
 from n8n_scaler.domain.errors import ScalerError
-from n8n_scaler.runtime.docker.engine import ENGINE_ERRORS
+
+T = TypeVar("T")
 
 
-class BackgroundPoll:
-    """Runs on a thread, one at a time, or in the caller when there is no tick to protect."""
+class BackgroundPoll(Generic[T]):
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._future: Future[T] | None = None
+        self._began = -math.inf
+        self._value: tuple[T | None, float] = (None, -math.inf)
 
-    def __init__(self, in_background: bool) -> None:
-        self._in_background = in_background
-        self._running = False
-        self._ended = -math.inf
+    def request(self, work: Callable[[], T], every: float) -> bool:
+        """Starts a reading, unless one is under way or was started within that time."""
+        self._collect()
+        now = self._services.clock.monotonic()
+        if due := self._future is None and now - self._began >= every:
+            self._future, self._began = self._services.submit(work), now
+        return due
 
-    def run(self, work: Callable[[], object], every: float) -> None:
-        if self._running or time.monotonic() - self._ended < every:
-            return
-        self._running = True
-        if self._in_background:
-            threading.Thread(target=self._do, args=(work,), daemon=True).start()
-        else:
-            self._do(work)
+    def latest(self, max_age: float = math.inf) -> T | None:
+        self._collect()
+        value, at = self._value
+        return value if self._services.clock.monotonic() - at <= max_age else None
 
-    def _do(self, work: Callable[[], object]) -> None:
-        try:
+    def record(self, value: T) -> None:
+        self._value = (value, self._services.clock.monotonic())
+
+    def _collect(self) -> None:
+        if self._future and self._future.done():
+            future, self._future = self._future, None
             # The reading stays unknown; the tick reports an outage by itself.
-            with contextlib.suppress(ScalerError, *ENGINE_ERRORS):
-                work()
-        finally:
-            self._ended, self._running = time.monotonic(), False
+            if not isinstance(future.exception(), ScalerError):
+                self.record(future.result())

@@ -1,6 +1,6 @@
-"""A process that outlives the daemon just long enough to release its hold on the queue.
+"""A process that outlives the daemon just long enough to release its fence.
 
-The hold's flag expires by itself, but the jobs that it held would stay in `paused`.
+The fence's flag expires by itself, but the jobs that it held would stay in `paused`.
 """
 
 import dataclasses
@@ -23,9 +23,9 @@ RETRY_FOR = 600
 
 
 @contextmanager
-def guarded(queue: Queue, token: str, longest: float) -> Iterator[None]:
-    """Releases the hold on leaving, or has it released if this process dies or hangs."""
-    guardian = subprocess.Popen(
+def watched(queue: Queue, token: str, longest: float) -> Iterator[None]:
+    """Releases the fence on leaving, or has it released if this process dies or hangs."""
+    watchdog = subprocess.Popen(
         [sys.executable, "-P", "-m", __name__],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -33,24 +33,26 @@ def guarded(queue: Queue, token: str, longest: float) -> Iterator[None]:
         bufsize=0,
         start_new_session=True,
     )
-    assert guardian.stdin and guardian.stdout
+    assert watchdog.stdin and watchdog.stdout
     try:
         # Through the pipe, because the endpoint holds Redis's password.
         endpoint = dataclasses.replace(queue.endpoint, container=None)
         with suppress(BrokenPipeError):
-            guardian.stdin.write(pickle.dumps((endpoint, token, longest)))
-        if not guardian.stdout.read(1):
-            raise ScalerError("the process that guards a hold on the queue could not be started")
+            watchdog.stdin.write(pickle.dumps((endpoint, token, longest)))
+        if not watchdog.stdout.read(1):
+            raise ScalerError(
+                "the process that releases the queue if the daemon dies could not be started"
+            )
         try:
             yield
         finally:
             with suppress(QueueError):
                 queue.release(token)
-                guardian.kill()
+                watchdog.kill()
     finally:
-        guardian.stdin.close()
-        guardian.stdout.close()
-        threading.Thread(target=guardian.wait, daemon=True).start()
+        watchdog.stdin.close()
+        watchdog.stdout.close()
+        threading.Thread(target=watchdog.wait, daemon=True).start()
 
 
 def _guard() -> None:

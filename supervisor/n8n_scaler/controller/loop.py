@@ -1,40 +1,65 @@
-"""The tick: observe, decide, act, record."""
+"""The tick: observe, decide, reconcile, record. Only its thread changes the daemon's state."""
 
+import math
 import os
 import queue
-import time
 import uuid
+from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
+from functools import partial
 
-from n8n_scaler.config import paths, values
-from n8n_scaler.config.schema import MOST_WORKERS, Settings
-from n8n_scaler.control.client import Message
+from n8n_scaler.config import paths
+from n8n_scaler.config.schema import Settings
+from n8n_scaler.control.messages import (
+    DaemonStatus,
+    Done,
+    FollowRollout,
+    GetStatus,
+    Pause,
+    Reply,
+    Request,
+    Resume,
+    Scale,
+    StartRollout,
+    Status,
+)
 from n8n_scaler.controller import status
-from n8n_scaler.controller.background_poll import BackgroundPoll
+from n8n_scaler.controller.leftovers import Leftovers
 from n8n_scaler.controller.observer import Observer
 from n8n_scaler.controller.peers import Peers
+from n8n_scaler.controller.queue_repairs import QueueRepairs
+from n8n_scaler.controller.reconciler import Reconciler
+from n8n_scaler.controller.rollouts import Rollouts
+from n8n_scaler.controller.services import Services, settle
 from n8n_scaler.controller.state import State
-from n8n_scaler.daemon.rollouts import Rollouts
-from n8n_scaler.domain import formatting
-from n8n_scaler.domain.decision import Decision
+from n8n_scaler.controller.surge import why_it_must_stay
+from n8n_scaler.controller.watcher import Watcher
+from n8n_scaler.domain.decision import Blocker, Decision, Reason
 from n8n_scaler.domain.errors import ScalerError
 from n8n_scaler.domain.events import Event, EventKind, Level
+from n8n_scaler.domain.formatting import count, span
+from n8n_scaler.domain.lifecycle import WorkerState
+from n8n_scaler.domain.pool import Role
 from n8n_scaler.domain.snapshot import Snapshot
-from n8n_scaler.fleet.manager import Fleet
-from n8n_scaler.fleet.site import Site
+from n8n_scaler.n8n.queue import QueueError
+from n8n_scaler.n8n.stack import Stack
 from n8n_scaler.policy.boots import BUSY_TICK, IDLE_TICK, schedule_lead
 from n8n_scaler.policy.calendar import Calendar
 from n8n_scaler.policy.decide import decide
 from n8n_scaler.policy.processors import ProcessorState, decide_processors
 from n8n_scaler.policy.state import PolicyState
+from n8n_scaler.runtime.container import Container
 from n8n_scaler.telemetry.announcer import Announcer
 from n8n_scaler.telemetry.listener import Listener
 
 # Ticks stay quick for this long after the last job.
-AFTERGLOW = 10.0
+STAY_BUSY = 10.0
 SAVE_EVERY = 60.0
+# No step is cut short by a stop: a fence takes 10 s at most.
+CLOSING_PATIENCE = 13.0
 
 
 class Mode(Enum):
@@ -44,28 +69,41 @@ class Mode(Enum):
     ASSIST = auto()
 
 
-def hold_owner(socket_name: str) -> str:
-    """Starts the token of this stack's holds. A second server's daemon has another."""
-    return f"{uuid.uuid5(uuid.NAMESPACE_DNS, socket_name).hex[:12]}:"
+def fence_owner(runtime_identity: str, project: str) -> str:
+    """Starts the token of this stack's fences. A second server's daemon has another."""
+    name = f"n8n-scaler/{runtime_identity}/{project[:80]}"
+    return f"{uuid.uuid5(uuid.NAMESPACE_DNS, name).hex[:12]}:"
 
 
 class Daemon:
-    def __init__(self, observer: Observer, socket_name: str, mode: Mode) -> None:
-        self.observer, self.mode = observer, mode
+    def __init__(
+        self, services: Services, watcher: Watcher, settings: Settings, mode: Mode
+    ) -> None:
+        self.mode, self.project, self._clock = mode, watcher.reader.project, services.clock
         self.listeners: list[Listener] = []
-        self.project = observer.watcher.view.stack.project
-        self.latest: tuple[Snapshot, Decision] | None = None
-        self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
-        self.fleet = Fleet(Site(observer, self.emit, hold_owner(socket_name)))
-        observer.owner = self.fleet.site.owner
-        self._peers, self._processor_memory = Peers(observer, observer.owner), ProcessorState()
-        self._rollouts = Rollouts(self.fleet)
+        self.latest: tuple[Stack, Snapshot, Decision] | None = None
+        # What other threads ask of the loop; None only wakes it.
+        self._inbox: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        owner = fence_owner(services.runtime.identity, self.project)
+        acting = mode is not Mode.DRY_RUN
+        self.observer = observer = Observer(services, watcher, settings, owner if acting else None)
+        self.pools = {role: Reconciler(role, observer, self._tell, self.wake) for role in Role}
         self.state = State(paths.state_root() / self.project, observer.workload, self.warn)
-        self._calendar = Calendar(observer.settings)
-        self._memory, self._announcer = PolicyState(), Announcer(mode is Mode.DRY_RUN)
-        self._saving = BackgroundPoll(in_background=True)
-        self._began = self._last_work = time.monotonic()
-        self._ticks = 0
+        self.rollouts = Rollouts(observer, self.pools, self.state, self._tell, mode is Mode.SCALE)
+        self.queue_repairs = QueueRepairs(observer, self.emit)
+        self._leftovers, self._peers = Leftovers(observer, self._tell), Peers(observer, owner)
+        self._calendar, self._announcer = Calendar(settings), Announcer(not acting)
+        self._policy, self._processor_policy = PolicyState(), ProcessorState()
+        self._began = self._last_work = self._clock.monotonic()
+        self._saved_at = -math.inf
+        self._after_tick: list[Future[None]] = []
+
+    def take_over(self) -> None:
+        """From whoever acted on this stack before. Needs the lock."""
+        if resumed := self.rollouts.resume():
+            self.emit(Event(EventKind.NOTICE, resumed))
+        with suppress(QueueError):
+            self.queue_repairs.release()
 
     def configure(self, settings: Settings) -> None:
         self._calendar = Calendar(settings)
@@ -74,132 +112,215 @@ class Daemon:
 
     def emit(self, event: Event) -> None:
         """From any thread."""
-        self._rollouts.hear(event)
-        self._events.put(event)
+        self._inbox.put(partial(self._tell, event))
 
     def warn(self, message: str) -> None:
         self.emit(Event(EventKind.NOTICE, message, Level.WARNING))
 
     def wake(self) -> None:
         """Safe in a signal handler."""
-        self._events.put(None)
+        self._inbox.put(None)
+
+    @property
+    def busy(self) -> bool:
+        pools = any(pool.busy for pool in self.pools.values())
+        return pools or self.queue_repairs.busy or self.rollouts.current is not None
 
     def tick(self) -> None:
-        observer, now = self.observer, time.time()
-        snapshot = observer.observe()
-        lead = schedule_lead(snapshot.cost.boot_seconds)
-        overrides = self.state.steer(self._calendar.overrides(now, lead), now)
-        snapshot = self.fleet.annotate(replace(snapshot, overrides=overrides))
-        decision, self._memory = decide(snapshot, observer.settings, self._memory)
-        if self.latest is None:
-            found = status.findings(observer.watcher.view.stack, snapshot, decision.bounds)
-            self._tell(Event(EventKind.NOTICE, found))
-        self.latest = (snapshot, decision)
-        if self.mode is not Mode.SCALE or self._peers.agree(snapshot, decision):
-            if event := self._announcer.event(snapshot, decision):
-                self._tell(event)
-            if self.mode is Mode.SCALE:
-                self.fleet.act(decision, snapshot)
+        self._read_inbox()
+        snapshot = self._observe()
+        stack, settings = self.observer.stack, self.observer.settings
+        decision, self._policy = decide(snapshot, settings, self._policy)
+        if self.latest is None and self.mode is not Mode.ASSIST:
+            self._tell(Event(EventKind.NOTICE, status.findings(stack, snapshot, decision.bounds)))
+        self.latest = (stack, snapshot, decision)
         if self.mode is Mode.SCALE:
-            self._scale_processors(snapshot)
-            self._saving.run(self.state.save, SAVE_EVERY)
+            self._scale(snapshot, decision)
+        elif self.mode is Mode.DRY_RUN:
+            self._announce(snapshot, decision)
         if self.mode is not Mode.DRY_RUN:
-            self.fleet.upkeep.tick(snapshot)
+            self._reconcile(snapshot)
         for listener in self.listeners:
             listener.tick(snapshot, decision)
-        if decision.wanted or self.fleet.tasks.busy:
+        if decision.wanted or self.busy:
             self._last_work = snapshot.now
-        self._ticks += 1
+        while self._after_tick:
+            self._after_tick.pop().set_result(None)
 
-    def _scale_processors(self, snapshot: Snapshot) -> None:
-        decision, self._processor_memory = decide_processors(
-            snapshot, self.observer.settings, self._processor_memory, self._memory.cpu.pegged
+    def _observe(self) -> Snapshot:
+        observer, busy = self.observer, self.busy
+        if not observer.watcher.alive:
+            raise ScalerError("The thread that follows Docker has died, so the daemon ends.")
+        for pool in self.pools.values():
+            pool.collect()
+        snapshot, now = observer.observe(attentive=busy), self._clock.time()
+        observer.poll(attentive=busy)
+        for pool in self.pools.values():
+            pool.follow()
+        workers, processors = self.pools[Role.WORKER], self.pools[Role.WEBHOOK]
+        lead, rollout = schedule_lead(snapshot.workers.cost.boot_seconds), self.rollouts.current
+        return replace(
+            snapshot,
+            workers=workers.annotate(snapshot.workers),
+            processors=snapshot.processors and processors.annotate(snapshot.processors),
+            overrides=self.state.overrides(self._calendar.overrides(now, lead), now),
+            rollout=rollout.step if rollout else None,
+            no_starts=snapshot.no_starts or workers.backoff.blocker(snapshot.now),
+            no_drains=self._no_drains(snapshot),
         )
-        if decision:
+
+    def _no_drains(self, snapshot: Snapshot) -> Blocker | None:
+        if snapshot.no_starts and snapshot.no_starts.reason is Reason.STACK_CHANGING:
+            return snapshot.no_starts
+        pool = self.pools[Role.WORKER]
+        extras = any(member.container.temporary for member in pool.members)
+        for member in pool.members:
+            run = pool.operations[member.name].run
+            why = None if extras else why_it_must_stay(self.observer.stack, member)
+            if why := why or (run.note if run.cordoned_at and run.deferred_since else None):
+                return Blocker(
+                    Reason.DRAIN_DEFERRED, f"{member.name} cannot be stopped now: {why}."
+                )
+        return None
+
+    def _announce(self, snapshot: Snapshot, decision: Decision) -> None:
+        if event := self._announcer.event(snapshot, decision):
+            self._tell(event)
+
+    def _scale(self, snapshot: Snapshot, decision: Decision) -> None:
+        if self._peers.agree(snapshot, decision):
+            self._announce(snapshot, decision)
+            self.pools[Role.WORKER].act(decision)
+        processors = self.pools[Role.WEBHOOK]
+        seen = replace(
+            snapshot, no_starts=snapshot.no_starts or processors.backoff.blocker(snapshot.now)
+        )
+        change, self._processor_policy = decide_processors(
+            seen, self.observer.settings, self._processor_policy, self._policy.cpu.pegged
+        )
+        if change:
             self._tell(
-                Event(EventKind.DECISION, decision.message, decision=decision, snapshot=snapshot)
+                Event(EventKind.DECISION, change.message, decision=change, snapshot=snapshot)
             )
-            self.fleet.act_on_processors(decision)
+            processors.act(change)
+        if snapshot.now - self._saved_at > SAVE_EVERY:
+            self._saved_at = snapshot.now
+            self.state.save()
+
+    def _reconcile(self, snapshot: Snapshot) -> None:
+        if not snapshot.blind:
+            self.rollouts.advance()
+            pools = {pool.role: pool for pool in snapshot.pools}
+            for role, reconciler in self.pools.items():
+                reconciler.reconcile(snapshot, pools.get(role))
+        workers = self.pools[Role.WORKER]
+        states = (
+            (m.instance, workers.operations[m.name])
+            for m in workers.members
+            if m.state is WorkerState.READY
+        )
+        cordoned = [(instance, op.run.drain.work) for instance, op in states if op.run.cordoned_at]
+        self.queue_repairs.tick(
+            [instance for instance, _ in cordoned],
+            [instance for instance, work in cordoned if work.subworkflows or work.unsettled],
+        )
+        self._leftovers.tick()
 
     def rest(self) -> None:
-        """Passes events on until the next tick is due. A new job makes it due."""
-        began = due = self.latest[0].now if self.latest else 0.0
+        """Until the next tick is due. A new job makes it due, as does a step's end or an order."""
+        began = due = self.latest[1].now if self.latest else 0.0
         while True:
             due += BUSY_TICK
             with suppress(queue.Empty):
-                while event := self._events.get(timeout=max(0.0, due - time.monotonic())):
-                    self._tell(event)
+                while work := self._inbox.get(timeout=max(0.0, due - self._clock.monotonic())):
+                    work()
                 return
-            busy = began - self._last_work < AFTERGLOW
-            if busy or time.monotonic() >= began + IDLE_TICK or self.observer.job_has_arrived():
+            busy = began - self._last_work < STAY_BUSY
+            if (
+                busy
+                or self._clock.monotonic() >= began + IDLE_TICK
+                or self.observer.job_has_arrived()
+            ):
                 return
 
+    def _read_inbox(self) -> None:
+        while not self._inbox.empty():
+            if work := self._inbox.get():
+                work()
+
     def _tell(self, event: Event) -> None:
+        self.rollouts.hear(event)
         for listener in self.listeners:
             listener.event(event)
 
     def close(self) -> None:
-        self.fleet.tasks.close()
+        deadline = self._clock.monotonic() + CLOSING_PATIENCE
+        for pool in self.pools.values():
+            while any(op.step for op in pool.operations.values()):
+                if self._clock.monotonic() > deadline:
+                    break
+                self._clock.sleep(0.05)
+                pool.collect()
+        self.observer.services.cordon.steer_away(self.observer.queue, frozenset())
         self.observer.watcher.close()
         if self.mode is Mode.SCALE:
             self.state.save()
-        while not self._events.empty():
-            if event := self._events.get():
-                self._tell(event)
+        self._read_inbox()
         for listener in self.listeners:
             listener.close()
 
-    def handle(self, request: Message) -> Message:
+    def handle(self, request: Request) -> Reply:
         """Answers the control socket, on its threads."""
-        match request["command"]:
-            case "status":
-                return self._status()
-            case "roll_out":
-                return self._rollouts.start(request)
-            case "follow":
-                return self._rollouts.follow(request)
-            case "pause" | "resume" | "scale":
-                return self._obey(request)
-        raise KeyError(request["command"])
+        if isinstance(request, GetStatus):
+            return self._status()
+        deploying = isinstance(request, StartRollout) and request.deploy
+        obey = partial(self.obey, request, self.rollouts.read_staged() if deploying else {})
+        reply: Future[Reply] = Future()
+        self._inbox.put(partial(settle, reply, obey))
+        if isinstance(request, FollowRollout) or reply.exception():
+            return reply.result()
+        # So that a `status` right after an order shows it.
+        ticked: Future[None] = Future()
+        self._inbox.put(partial(self._after_tick.append, ticked))
+        self.wake()
+        ticked.result()
+        return reply.result()
 
-    def _status(self) -> Message:
+    def _status(self) -> Status:
         assert self.latest, "the socket is served only after the first tick"
-        (snapshot, decision), rollout = self.latest, self.fleet.rollout
-        about = {
-            "running": self.mode is Mode.SCALE,
-            "pid": os.getpid(),
-            "uptime_seconds": round(time.monotonic() - self._began),
-            "reading_age_seconds": round(time.monotonic() - snapshot.now, 1),
-            "rollout": rollout.progress if rollout else None,
-        }
-        stack = self.observer.watcher.view.stack
-        return status.document(stack, snapshot, decision, self.observer.settings, about)
+        (stack, snapshot, decision), now = self.latest, self._clock.monotonic()
+        about = DaemonStatus(
+            running=self.mode is Mode.SCALE,
+            pid=os.getpid(),
+            uptime_seconds=round(now - self._began),
+            reading_age_seconds=round(now - snapshot.now, 1),
+            rollout=snapshot.rollout,
+        )
+        return status.describe(stack, snapshot, decision, self.observer.settings, about)
 
-    def _obey(self, request: Message) -> Message:
-        if self.mode is not Mode.SCALE:
-            raise ScalerError("The daemon is not running; only a restart or deploy is.")
+    def obey(self, request: Request, staged: dict[str, Container]) -> Reply:
+        """On the loop's thread."""
         state = self.state
-        if request["command"] == "pause":
-            state.paused = True
-            message = "Scaling is paused; watching goes on. `n8n-scaler resume` ends that."
-        elif request["command"] == "resume":
-            state.paused, state.pin = False, None
-            message = "Scaling follows the load again."
-        else:
-            count = values.whole(0, MOST_WORKERS)(request["count"])
-            seconds = None if request["seconds"] is None else values.duration(request["seconds"])
-            state.paused, state.pin = False, (count, seconds and time.time() + seconds)
-            until = f"for {formatting.span(seconds)}" if seconds else "until `n8n-scaler resume`"
-            message = f"Keeping {formatting.count(count, 'worker')} {until}."
+        match request:
+            case FollowRollout():
+                return self.rollouts.follow(request)
+            case StartRollout():
+                if blind := self.latest and self.latest[1].blind:
+                    raise ScalerError(f"Nothing was changed: {blind.message}")
+                return self.rollouts.start(request, staged)
+            case _ if self.mode is not Mode.SCALE:
+                raise ScalerError("The daemon is not running; only a restart or deploy is.")
+            case Pause():
+                state.paused = True
+                message = "Scaling is paused; watching goes on. `n8n-scaler resume` ends that."
+            case Resume():
+                state.paused, state.pin = False, None
+                message = "Scaling follows the load again."
+            case Scale(workers, seconds):
+                state.paused, state.pin = False, (workers, seconds and self._clock.time() + seconds)
+                until = f"for {span(seconds)}" if seconds else "until `n8n-scaler resume`"
+                message = f"Keeping {count(workers, 'worker')} {until}."
         if not state.save():
             message += " This could not be saved, and will not survive a restart."
-        self.emit(Event(EventKind.NOTICE, message))
-        self._await_tick()
-        return {"message": message}
-
-    def _await_tick(self) -> None:
-        """So that a `status` right after an order shows it."""
-        enough, deadline = self._ticks + 2, time.monotonic() + 3
-        while self._ticks < enough and time.monotonic() < deadline:
-            self.wake()
-            time.sleep(0.02)
+        self._tell(Event(EventKind.NOTICE, message))
+        return Done(message)

@@ -1,63 +1,76 @@
-"""Puts all the readings together as a snapshot."""
+"""Puts all the readings together as a snapshot. Used by one thread only."""
 
 import math
 import time
 from contextlib import suppress
+from functools import partial
 
 from n8n_scaler.config.schema import Settings
 from n8n_scaler.controller.background_poll import BackgroundPoll
+from n8n_scaler.controller.consumers import Consumers
+from n8n_scaler.controller.members import Member, read_members
+from n8n_scaler.controller.meters import Meters
+from n8n_scaler.controller.services import Services, at_once
+from n8n_scaler.controller.specs import Specs
+from n8n_scaler.controller.step import Context
 from n8n_scaler.controller.watcher import Watcher
 from n8n_scaler.controller.workload import Workload
 from n8n_scaler.domain.decision import Blocker, Reason
-from n8n_scaler.domain.formatting import MIB
-from n8n_scaler.domain.lifecycle import StopCause, WorkerState
+from n8n_scaler.domain.lifecycle import State
+from n8n_scaler.domain.pool import Pool, Role
+from n8n_scaler.domain.readings import FinishedJob
 from n8n_scaler.domain.snapshot import Snapshot
 from n8n_scaler.domain.worker import Worker, WorkerCost
-from n8n_scaler.n8n.database import Database
+from n8n_scaler.n8n.discovery import ProjectReader
 from n8n_scaler.n8n.instance import Instance
-from n8n_scaler.n8n.job_owners import JobOwners, OwnerSearch
-from n8n_scaler.n8n.process import Role
-from n8n_scaler.n8n.queue import Connection, Fault, Job, Peer, Queue, QueueError, QueueState
+from n8n_scaler.n8n.queue import Fault, Job, Peer, QueueError, QueueState
 from n8n_scaler.n8n.queue_recovery import seconds_clear
-from n8n_scaler.n8n.readiness import Readiness
 from n8n_scaler.n8n.stack import Stack
-from n8n_scaler.policy.bounds import BOOT_MEMORY, DEFAULT_WORKER_MEMORY
-from n8n_scaler.runtime.container import Container
-from n8n_scaler.runtime.docker.usage import Meters
+from n8n_scaler.policy.bounds import BOOT_MEMORY
+from n8n_scaler.runtime.container import RunId
 from n8n_scaler.runtime.host import HostProbe
-from n8n_scaler.runtime.marks import REPLACES, Intent
+from n8n_scaler.runtime.marks import Intent
 
-SIDECAR_MEMORY = 256 * MIB
 # Seconds between the readings that change slowly: while jobs run, and while none does.
 BUSY_PACE, IDLE_PACE = 1.0, 10.0
 DATABASE_PACE, DATABASE_STALE = 5.0, 30.0
-_DOWN = ("created", "exited", "dead", "removing")
-_CLEAN_EXITS = (0, 130, 143)
+COPYABLE_PACE = 30.0
+# A migration of a large database takes this long.
+MAIN_BOOT_TIMEOUT = 1800.0
+_REMOTE_ENGINE = Blocker(
+    Reason.HOST_UNREADABLE,
+    "DOCKER_HOST names another machine, whose CPU and memory cannot be read from here. "
+    "Run n8n-scaler on that machine.",
+)
+
+
+def observe_once(reader: ProjectReader, host: HostProbe) -> tuple[Stack, Snapshot]:
+    services = Services(reader.runtime, host, submit=at_once)
+    observer = Observer(services, Watcher(reader, time), reader.settings)
+    observer.connect(strict=True)
+    snapshot = observer.observe()
+    observer.queue.close()
+    return observer.stack, snapshot
 
 
 class Observer:
     def __init__(
-        self, watcher: Watcher, settings: Settings, host: HostProbe, in_background: bool = True
+        self, services: Services, watcher: Watcher, settings: Settings, owner: str | None = None
     ) -> None:
-        self.watcher, self.settings = watcher, settings
-        self.engine = watcher.reader.engine
-        self.queue = Queue(watcher.view.stack.redis)
+        """`owner` tells our announcements and fences from a peer's. None only watches."""
+        self.services, self.watcher, self.settings, self.owner = services, watcher, settings, owner
+        self.stack = watcher.view.stack
+        self.queue = services.open_queue(self.stack.redis)
+        self.database = services.open_database(self.stack.database)
         self.state: QueueState | None = None
-        self.readiness, self.owners, self.workload = Readiness(), JobOwners(), Workload()
-        # Set by a daemon, to tell its own announcements from its peers'.
-        self.owner = ""
-        self._host = host
-        self._connections: tuple[list[Connection] | None, float] = (None, 0.0)
-        self._in_background = in_background
-        self._ready_logs, self._connection_count = (
-            BackgroundPoll(in_background),
-            BackgroundPoll(in_background),
-        )
-        self._owner_search = OwnerSearch(self.owners, self.engine, BackgroundPoll(in_background))
-        self._arrivals = 0
-        self._meters = Meters()
-        self._surveyed: tuple[Stack | None, float] = (None, -math.inf)
-        self._free_connections: tuple[int | None, float] = (None, -math.inf)
+        self.members: dict[Role, list[Member]] = {role: [] for role in Role}
+        self.consumers, self.workload, self.specs = Consumers(services), Workload(), Specs()
+        # The mains and processors of ours that have answered.
+        self.serving: set[RunId] = set()
+        self.free_connections: BackgroundPoll[int | None] = BackgroundPoll(services)
+        self.not_copyable: BackgroundPoll[str | None] = BackgroundPoll(services)
+        self._meters = Meters(services.runtime)
+        self._surveyed: tuple[Stack | None, float, int] = (None, -math.inf, 0)
 
     def connect(self, strict: bool = False) -> None:
         """With `strict` a refusal is an error, since waiting will not cure a wrong password."""
@@ -68,31 +81,37 @@ class Observer:
                 raise
 
     @property
-    def database(self) -> Database:
-        return Database(self.engine, self.watcher.view.stack.database)
+    def jobs(self) -> tuple[Job, ...]:
+        return self.state.jobs if self.state else ()
 
     @property
     def peers(self) -> list[Peer]:
-        state = self.state
-        return [peer for peer in state.peers if peer.owner != self.owner] if state else []
+        return [peer for peer in self.state.peers if peer.owner != self.owner] if self.state else []
 
     def seconds_clear(self) -> float:
         """For how long no main of this project will run its queue recovery."""
-        connections, read_at = self._connections
-        mains = self.watcher.view.stack.mains
-        clear = min((seconds_clear(main, connections, read_at) for main in mains), default=math.inf)
-        return max(0.0, clear - abs(time.time() - read_at))
+        listed, at = self.consumers.listing
+        clear = min(
+            (seconds_clear(main, listed, at) for main in self.stack.mains), default=math.inf
+        )
+        return max(0.0, clear - abs(self.services.clock.time() - at))
 
-    def list_connections(self) -> list[Connection] | None:
-        self._connections = (connections := self.queue.connections(), time.time())
-        return connections
+    def context(self) -> Context:
+        """For a step that starts now."""
+        assert self.owner
+        return Context(
+            self.services,
+            self.watcher,
+            self.queue,
+            self.database,
+            self.settings,
+            self.specs,
+            self.consumers.owners,
+            self.owner,
+        )
 
-    def count_connections(self) -> None:
-        self._free_connections = (self.database.free_connections(), time.monotonic())
-
-    def free_connections(self, max_age: float = DATABASE_STALE) -> int | None:
-        free, at = self._free_connections
-        return free if time.monotonic() - at <= max_age else None
+    def boot_timeout(self, role: Role) -> float:
+        return MAIN_BOOT_TIMEOUT if role is Role.MAIN else self.settings.workers.boot_timeout
 
     def job_has_arrived(self) -> bool:
         """Since the last reading, and at a fraction of its cost."""
@@ -100,185 +119,157 @@ class Observer:
             return bool(self.state and self.state.reading.arrivals != self.queue.arrivals())
         return False
 
-    def observe(self) -> Snapshot:
-        view, now, clock = self.watcher.view, time.time(), time.monotonic()
-        stack, unreadable = view.stack, None
+    def observe(self, attentive: bool = False) -> Snapshot:
+        """`attentive` keeps the slow readings fresh although the queue is idle."""
+        view, clock = self.watcher.view, self.services.clock
+        self.stack = stack = view.stack
         if stack.redis != self.queue.endpoint:
-            self.queue = Queue(stack.redis)
-        running = [w.container for w in stack.workers if w.container.running]
-        booting = [worker for worker in running if worker not in self.readiness]
-        self.owners.follow(running, now)
-        try:
-            self.state = state = self.queue.read(now)
-            busy = state.reading.demand or state.reading.arrivals != self._arrivals
-            pace = 0.0 if booting else BUSY_PACE if busy else IDLE_PACE
-            if stack is not self._surveyed[0] or clock - self._surveyed[1] >= pace:
-                self._survey(stack, running, now)
-                self._arrivals = state.reading.arrivals
-            finished = self.workload.follow_jobs(state.jobs, now, clock)
-        except QueueError as error:
-            self.state, finished = None, ()
-            self.workload.forget_jobs()
-            unreadable = Blocker(Reason.QUEUE_UNREADABLE, str(error))
-        counts = self._count_jobs(running, self.state.jobs, now) if self.state else {}
-        backlog = self.state and self.state.reading.waiting
-        if backlog and self._in_background and self.free_connections(DATABASE_PACE) is None:
-            self._connection_count.run(self.count_connections, DATABASE_PACE)
-        workers = tuple(
-            self._worker(stack, instance, counts.get(instance.container.id), now)
-            for instance in stack.workers
-            if not view.gone and _in_play(stack, instance.container)
-        )
-        self.workload.follow_workers(workers, now)
-        boot_cores = sum(self._meters.cores(stack, worker) or 0.0 for worker in booting)
-        cost, no_starts = self._blueprint(stack), self._no_starts(stack, workers)
-        if unreadable and no_starts and no_starts.reason is not Reason.VERSION_MISMATCH:
-            # Redis has gone with the rest of the stack, which is no outage.
-            unreadable = no_starts
+            self.queue = self.services.open_queue(stack.redis)
+        if stack.database != self.database.endpoint:
+            self.services.submit(self.database.close)
+            self.database = self.services.open_database(stack.database)
+        unreadable, finished, counts = self._read_queue(attentive)
+        self.members = read_members(stack, self.watcher, self._is_ready)
+        if view.gone:
+            self.members = {role: [] for role in Role}
+        workers = self._pool(Role.WORKER, counts)
+        self.workload.follow_workers(workers.members, clock.time())
+        booting = (w.cpu_percent or 0.0 for w in workers.members if w.state is State.STARTING)
+        local, no_starts = self.services.runtime.is_local, self._no_starts()
+        stopping = no_starts and no_starts.reason in (Reason.STACK_CHANGING, Reason.STACK_STOPPED)
         return Snapshot(
-            now=clock,
+            now=clock.monotonic(),
             queue=self.state.reading if self.state else None,
-            host=self._host.read(boot_cores),
+            host=self.services.host.read(sum(booting) / 100) if local else None,
             workers=workers,
-            cost=cost,
-            processors=tuple(
-                self._worker(stack, instance, None, now)
-                for instance in stack.webhooks
-                if not view.gone and _in_play(stack, instance.container)
-            ),
-            remote_slots_more=self._remote_slots_more(cost.concurrency),
-            remote_workers=self.readiness.remote_workers,
-            database_free_connections=self.free_connections(),
+            processors=self._pool(Role.WEBHOOK, {}) if self.members[Role.WEBHOOK] else None,
+            remote_slots_more=self._remote_slots_more(workers.cost.concurrency),
+            remote_workers=len(self.consumers.remote),
+            database_free_connections=self.free_connections.latest(DATABASE_STALE),
             finished_jobs=finished,
-            blind=view.problem or unreadable,
-            no_starts=no_starts,
+            # Where Redis has gone with the rest of the stack, that is no outage.
+            blind=view.problem or (no_starts if unreadable and stopping else unreadable),
+            no_starts=no_starts if local else _REMOTE_ENGINE,
         )
+
+    def _read_queue(
+        self, attentive: bool
+    ) -> tuple[Blocker | None, tuple[FinishedJob, ...], dict[str, int | None]]:
+        stack, consumers, clock = self.stack, self.consumers, self.services.clock
+        running = [worker for worker in stack.workers if worker.container.running]
+        surveyed, at, arrivals = self._surveyed
+        try:
+            self.state = state = self.queue.read(clock.time())
+            busy = attentive or state.reading.demand or state.reading.arrivals != arrivals
+            pace = BUSY_PACE if busy or consumers.silent_since else IDLE_PACE
+            booting = any(worker.container.run_id not in consumers.ready for worker in running)
+            if booting or stack is not surveyed or clock.monotonic() - at >= pace:
+                self._meters.read(stack, clock.monotonic())
+                consumers.survey(self.queue, running, state.jobs)
+                self._surveyed = (stack, clock.monotonic(), state.reading.arrivals)
+        except QueueError as error:
+            self.state, consumers.silent_since = None, {}
+            self.workload.forget_jobs()
+            return Blocker(Reason.QUEUE_UNREADABLE, str(error)), (), {}
+        finished = self.workload.follow_jobs(state.jobs, clock.time(), clock.monotonic())
+        counts = consumers.count_jobs([worker.container for worker in running], state.jobs)
+        return None, finished, {worker.container.id: 0 for worker in stack.workers} | counts
+
+    def poll(self, attentive: bool) -> None:
+        """Starts the slow readings that only a daemon needs."""
+        if attentive or (self.state and self.state.reading.waiting):
+            self.free_connections.request(self.database.free_connections, DATABASE_PACE)
+        else:
+            self.database.close_if_idle()
+        source = self.specs.for_extra(self.stack, Role.WORKER).instance.container
+        ask = partial(self.services.runtime.why_not_copyable, source)
+        self.not_copyable.request(ask, DATABASE_PACE if attentive else COPYABLE_PACE)
+        self.serving &= {instance.container.run_id for instance in self.stack.instances}
+
+    def _is_ready(self, member: Member) -> bool:
+        container, role = member.container, member.instance.role
+        if container.run_id in (self.consumers.ready if role is Role.WORKER else self.serving):
+            return True
+        if role is not Role.WORKER and not (container.made_by_us and self.owner):
+            return True
+        # One that never got there is then judged like any other that does no work.
+        overdue = self.boot_timeout(role) + 30
+        on_trial = member.predecessor is not None
+        return not on_trial and self.services.clock.time() - container.started_at > overdue
+
+    def _pool(self, role: Role, counts: dict[str, int | None]) -> Pool:
+        model = self.specs.for_extra(self.stack, role).instance
+        memory = BOOT_MEMORY
+        if role is Role.WORKER:
+            memory = self.stack.worker_memory_budget()
+            if seen := self.workload.memory.value:
+                memory = int(max(seen, min(memory, BOOT_MEMORY)))
+            memory = self.settings.workers.memory or memory
+        concurrency = self._concurrency(model.as_written) or 1
+        cost = WorkerCost(concurrency, memory, model.pool_size, self.workload.boot_seconds)
+        members = (self._worker(m, counts.get(m.container.id)) for m in self.members[role])
+        return Pool(role, tuple(members), cost)
+
+    def _worker(self, member: Member, jobs: int | None) -> Worker:
+        container, clock = member.container, self.services.clock
+        memory, limit_used, cores = self._meters.unit(self.stack, container)
+        silent = member.state is State.READY and self.consumers.silent_since.get(container.run_id)
+        return Worker(
+            name=container.name,
+            state=member.state,
+            concurrency=self._concurrency(member.instance),
+            extra=container.temporary,
+            active_jobs=jobs,
+            memory_bytes=memory,
+            memory_limit_used=limit_used,
+            cpu_percent=None if cores is None else 100 * cores,
+            age_seconds=max(0.0, clock.time() - container.started_at) if container.running else 0.0,
+            stale=container.temporary and self.specs.is_stale(self.stack, member.instance),
+            goal=member.marked_goal,
+            unresponsive_seconds=clock.monotonic() - silent[0] if silent else 0.0,
+        )
+
+    def _concurrency(self, instance: Instance) -> int | None:
+        if instance.role is not Role.WORKER:
+            return None
+        widened = instance.concurrency != instance.as_written.concurrency
+        return (not widened and self.settings.workers.concurrency) or instance.concurrency
 
     def _remote_slots_more(self, usual: int) -> int:
         # A peer may announce a new connection before we have seen it.
         announced = sum(peer.connected_workers for peer in self.peers)
-        counted = min(announced, self.readiness.remote_workers)
+        counted = min(announced, len(self.consumers.remote))
         return sum(peer.slots for peer in self.peers) - counted * usual
 
-    def _survey(self, stack: Stack, running: list[Container], now: float) -> None:
-        self._meters.read(stack)
-        connections = self.list_connections()
-        self.readiness.update(running, connections, self.queue.sees_addresses(connections), now)
-        if connections is None and (booting := [w for w in running if w not in self.readiness]):
-            self._ready_logs.run(lambda: self.readiness.read_logs(self.engine, booting), 0.5)
-        self._surveyed = (stack, time.monotonic())
-
-    def _count_jobs(
-        self, running: list[Container], jobs: tuple[Job, ...], now: float
-    ) -> dict[str, int | None]:
-        takers = [worker for worker in running if worker in self.readiness]
-        all_here = not self.readiness.remote_workers
-        if all_here and len(takers) == len(running) and self._connections[0] is not None:
-            self.owners.deduce(takers, jobs, now)
-        if self._in_background or not all_here or len(takers) > 1:
-            self._owner_search.keep_up(takers, jobs)
-        return self.owners.count(takers, jobs, all_here)
-
-    @property
-    def jobs(self) -> tuple[Job, ...]:
-        return self.state.jobs if self.state else ()
-
-    def _worker(self, stack: Stack, instance: Instance, jobs: int | None, now: float) -> Worker:
-        container = instance.container
-        unit, cores = self._meters.unit(stack, container), self._meters.cores(stack, container)
-        age = max(0.0, now - container.started_at) if container.running else 0.0
-        intent = container.mark.intent if container.mark else None
-        if not container.running:
-            state = WorkerState.STOPPED
-        elif intent not in (None, Intent.PARKED) or self.watcher.asked_to_stop(container):
-            state = WorkerState.DRAINING
-        elif instance.role is not Role.WORKER:
-            state = WorkerState.READY
-        elif container in self.readiness or age > self.settings.workers.boot_timeout + 30:
-            # One that never connected is then judged like any worker that takes no jobs.
-            state = WorkerState.READY
-        else:
-            state = WorkerState.STARTING
-        shares = [u.memory_bytes / c.memory_limit for c, u in unit if c.memory_limit]
-        cause = None if container.running else self.stop_cause(stack, container)
-        return Worker(
-            id=container.id,
-            name=container.name,
-            state=state,
-            concurrency=self._concurrency(instance),
-            extra=container.temporary,
-            active_jobs=0
-            if self.state and jobs is None and container not in self.readiness
-            else jobs,
-            memory_bytes=sum(usage.memory_bytes for _, usage in unit) if unit else None,
-            memory_limit_used=max(shares, default=None),
-            cpu_percent=None if cores is None else 100 * cores,
-            age_seconds=age,
-            stop_cause=cause,
-            stale=container.temporary and stack.is_stale(instance),
-            returning=intent is Intent.REPLACING and cause is not StopCause.ON_PURPOSE,
-        )
-
-    def stop_cause(self, stack: Stack, container: Container) -> StopCause:
-        if container.status == "restarting":
-            return StopCause.RESTARTING
-        mains_down = stack.mains and all(main.container.status in _DOWN for main in stack.mains)
-        if mains_down or self.watcher.asked_to_stop(container) or container.status == "created":
-            return StopCause.ON_PURPOSE
-        if container.mark:
-            return StopCause.PARKED
-        if container.raw["State"]["OOMKilled"]:
-            return StopCause.OUT_OF_MEMORY
-        return StopCause.ON_PURPOSE if container.exit_code in _CLEAN_EXITS else StopCause.CRASHED
-
-    def _concurrency(self, instance: Instance) -> int:
-        if instance.role is not Role.WORKER:
-            return 0
-        widened = instance.concurrency != instance.as_written.concurrency
-        return (not widened and self.settings.workers.concurrency) or instance.concurrency
-
-    def _blueprint(self, stack: Stack) -> WorkerCost:
-        worker = stack.template.container
-        budgets = [(worker, DEFAULT_WORKER_MEMORY)]
-        budgets += [(sidecar, SIDECAR_MEMORY) for sidecar in stack.sidecar_models(worker)]
-        memory = sum(min(budget, container.memory_limit or budget) for container, budget in budgets)
-        if seen := self.workload.memory.value:
-            memory = int(max(seen, min(memory, BOOT_MEMORY)))
-        return WorkerCost(
-            concurrency=self._concurrency(stack.template.as_written),
-            memory_bytes=self.settings.workers.memory or memory,
-            database_connections=stack.template.pool_size,
-            boot_seconds=self.workload.boot_seconds,
-        )
-
-    def _no_starts(self, stack: Stack, workers: tuple[Worker, ...]) -> Blocker | None:
+    def _no_starts(self) -> Blocker | None:
         if self.watcher.changing():
-            return Blocker(
-                Reason.STACK_CHANGING, "someone is stopping or recreating the stack's containers."
-            )
+            why = "someone is stopping or recreating the stack's containers."
+            return Blocker(Reason.STACK_CHANGING, why)
+        own = [member for member in self.members[Role.WORKER] if not member.container.temporary]
         # A stop of the whole service leaves no trace on a worker that was parked already.
-        causes = {w.stop_cause for w in workers if not w.extra and not _asleep(w)}
-        if causes == {StopCause.ON_PURPOSE} or all(worker.extra for worker in workers):
-            return Blocker(
-                Reason.STACK_STOPPED,
-                "the stack's own workers have been stopped. Scaling resumes when they are back.",
-            )
-        if main := stack.main_differing_from(stack.template):
+        if not own or {m.state for m in own if not _is_asleep(m)} == {State.STOPPED}:
+            why = "the stack's own workers have been stopped. Scaling resumes when they are back."
+            return Blocker(Reason.STACK_STOPPED, why)
+        if any(map(_is_upgrading, self.members[Role.MAIN])):
+            return Blocker(Reason.ROLLOUT, "no worker starts until the new main is ready.")
+        model = self.specs.for_extra(self.stack, Role.WORKER).instance
+        if main := self.stack.main_differing_from(model):
             return Blocker(
                 Reason.VERSION_MISMATCH,
-                f"the main runs n8n {main.version} and the workers {stack.template.version}, so "
+                f"the main runs n8n {main.version} and the workers {model.version}, so "
                 "none is copied. Give them the same image and run `n8n-scaler deploy`.",
             )
+        # One of its own that is down needs no copy: it can be started as it is.
+        if (why_not := self.not_copyable.latest()) and all(m.state.running for m in own):
+            return Blocker(Reason.CANNOT_COPY, why_not)
         return None
 
 
-def _asleep(worker: Worker) -> bool:
-    return worker.stop_cause is StopCause.PARKED and not worker.returning
+def _is_asleep(member: Member) -> bool:
+    mark = member.container.mark
+    down = member.state in (State.PARKED, State.DRAINED)
+    return down and mark is not None and mark.intent is not Intent.REPLACING
 
 
-def _in_play(stack: Stack, container: Container) -> bool:
-    """Of a worker and its successor, one stands for both; a copy counts once it has started."""
-    successor = stack.successor(container)
-    unborn = container.status == "created" and container.made_by_us
-    on_trial = stack.container(container.labels.get(REPLACES, "")) and not container.running
-    return not unborn and not on_trial and not (successor and successor.running)
+def _is_upgrading(main: Member) -> bool:
+    return main.container.mark is not None or main.state in (State.CREATED, State.STARTING)

@@ -25,9 +25,12 @@ class Peers:
         alone = observer.watcher.view.stack.mains and not snapshot.remote_workers
         if state is None or (alone and not observer.peers):
             return True
+        workers = snapshot.workers.members
         leaving = decision.target if decision.action is Action.SCALE_IN else None
-        slots = sum(w.concurrency for w in snapshot.workers if w.live and w.id != leaving)
-        numbers = (slots + sum(decision.add), len(observer.readiness))
+        slots = sum(w.slots for w in workers if w.live and w.name != leaving)
+        if decision.action is Action.SCALE_OUT:
+            slots += sum(w.slots for w in workers if w.name == decision.target)
+        numbers = (slots + sum(filter(None, decision.add)), len(observer.consumers.ready))
         if numbers == self._told[0] and snapshot.now - self._told[1] < REPEAT_EVERY:
             return True
         changing = decision.action in (Action.SCALE_OUT, Action.SCALE_IN)

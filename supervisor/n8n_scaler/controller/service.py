@@ -5,26 +5,28 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 from n8n_scaler.config import paths
 from n8n_scaler.config.schema import Settings
-from n8n_scaler.control.server import ControlSocket, name_for
+from n8n_scaler.control.server import ControlServer
 from n8n_scaler.controller.loop import Daemon, Mode
-from n8n_scaler.controller.observer import Observer
+from n8n_scaler.controller.services import Services
 from n8n_scaler.controller.watcher import Watcher
 from n8n_scaler.domain.decision import Blocker, Reason
 from n8n_scaler.domain.errors import ScalerError
 from n8n_scaler.domain.events import Event, EventKind, Level
+from n8n_scaler.domain.pool import Pool, Role
 from n8n_scaler.domain.snapshot import Snapshot
 from n8n_scaler.domain.worker import WorkerCost
 from n8n_scaler.history.recorder import Recorder
+from n8n_scaler.n8n.copies import differences
 from n8n_scaler.n8n.discovery import find_project
 from n8n_scaler.policy.decide import decide
 from n8n_scaler.policy.state import PolicyState
-from n8n_scaler.runtime.docker.copies import differences
-from n8n_scaler.runtime.docker.engine import ENGINE_ERRORS, EngineUnreachable, connect, explain
+from n8n_scaler.runtime.docker import connect
+from n8n_scaler.runtime.errors import RuntimeFailure
 from n8n_scaler.runtime.host import SHORTEST_SAMPLE, HostProbe
 from n8n_scaler.systemd.notifier import Notifier
 from n8n_scaler.telemetry.alerts import Alerts
@@ -34,48 +36,53 @@ from n8n_scaler.telemetry.log import Log
 RETRY_AFTER = 2.0
 
 
-def _assemble(settings: Settings, mode: Mode, patient: bool) -> tuple[Daemon, ControlSocket | None]:
+def assemble(settings: Settings, mode: Mode, patient: bool) -> tuple[Daemon, ControlServer | None]:
+    """All but a dry run take the lock that makes them the stack's one actor."""
     host = HostProbe()
     reader = find_project(connect(), settings)
-    watcher = Watcher(reader, reader.read())
-    observer = Observer(watcher, settings, host)
-    observer.connect(strict=not patient)
-    name = name_for(reader.engine, reader.project)
-    control = None if mode is Mode.DRY_RUN else ControlSocket(name)
+    watcher = Watcher(reader, time)
+    daemon = Daemon(Services(reader.runtime, host), watcher, settings, mode)
+    daemon.observer.connect(strict=not patient)
+    control = (
+        None if mode is Mode.DRY_RUN else ControlServer(reader.runtime.identity, reader.project)
+    )
     try:
+        if control:
+            daemon.take_over()
         watcher.start()
-    except ENGINE_ERRORS:
+    except RuntimeFailure:
         if control:
             control.close()
         raise
     time.sleep(SHORTEST_SAMPLE)
-    daemon = Daemon(observer, name, mode)
-    if control:
-        daemon.fleet.upkeep.release_queue()
     return daemon, control
 
 
 @contextmanager
-def assisting(settings: Settings) -> Iterator[Daemon]:
+def assisting(settings: Settings) -> Iterator[None]:
     """Stands in for the daemon, on a thread, for as long as one command needs it."""
-    daemon, control = _assemble(settings, Mode.ASSIST, patient=False)
+    daemon, control = assemble(settings, Mode.ASSIST, patient=False)
     assert control
+    daemon.listeners = [Recorder(paths.state_root() / daemon.project, daemon.warn)]
     done = threading.Event()
 
     def loop() -> None:
-        while not done.is_set():
-            daemon.rest()
-            daemon.tick()
+        # If it dies, the command finds that nobody answers.
+        with closing(control), closing(daemon):
+            while not done.is_set():
+                daemon.rest()
+                daemon.tick()
 
     daemon.tick()
     control.serve(daemon.handle)
-    threading.Thread(target=loop, daemon=True).start()
+    thread = threading.Thread(target=loop, daemon=True)
+    thread.start()
     try:
-        yield daemon
+        yield
     finally:
-        daemon.fleet.tasks.close()
         done.set()
-        control.close()
+        daemon.wake()
+        thread.join()
 
 
 class Service:
@@ -111,10 +118,16 @@ class Service:
                 daemon.rest()
                 if self._reloading:
                     self._reload()
+                if control and not control.alive:
+                    raise ScalerError(
+                        "The thread that takes commands has died, so the daemon ends."
+                    )
                 daemon.tick()
             daemon.emit(Event(EventKind.NOTICE, "Stopping. The workers keep running."))
         finally:
             daemon.close()
+            if control:
+                control.close()
 
     def _on_signal(self, number: int, _frame: object) -> None:
         if number == signal.SIGHUP:
@@ -127,19 +140,15 @@ class Service:
     def _say(self, message: str, level: Level = Level.INFO) -> None:
         self._log.event(Event(EventKind.NOTICE, message, level))
 
-    def _start(self) -> tuple[Daemon, ControlSocket | None] | None:
+    def _start(self) -> tuple[Daemon, ControlServer | None] | None:
         said = ""
         while not self._stopping:
             try:
-                return _assemble(self._settings, self._mode, self._wait)
-            except (ScalerError, *ENGINE_ERRORS) as error:
+                return assemble(self._settings, self._mode, self._wait)
+            except ScalerError as error:
                 if not self._wait:
-                    raise (
-                        error
-                        if isinstance(error, ScalerError)
-                        else EngineUnreachable(explain(error))
-                    ) from None
-                message = f"Waiting: {explain(error)}"
+                    raise
+                message = f"Waiting: {error}"
                 self._alert_while_waiting(error)
             if message != said:
                 said = message
@@ -150,12 +159,13 @@ class Service:
                 self._reload()
         return None
 
-    def _alert_while_waiting(self, error: BaseException) -> None:
+    def _alert_while_waiting(self, error: ScalerError) -> None:
         """Docker may never come up after a reboot, and nobody is watching."""
         settings = self._settings
-        lost = isinstance(error, EngineUnreachable) or not isinstance(error, ScalerError)
-        blind = Blocker(Reason.DOCKER_UNREACHABLE if lost else Reason.STACK_STOPPED, explain(error))
-        snapshot = Snapshot(time.monotonic(), None, None, (), WorkerCost(1, 0), blind=blind)
+        lost = isinstance(error, RuntimeFailure)
+        blind = Blocker(Reason.DOCKER_UNREACHABLE if lost else Reason.STACK_STOPPED, str(error))
+        nobody = Pool(Role.WORKER, (), WorkerCost(1, 0))
+        snapshot = Snapshot(time.monotonic(), None, None, nobody, blind=blind)
         alerts = self._alerts_for(settings.project or "n8n", settings)
         alerts.tick(snapshot, decide(snapshot, settings, PolicyState())[0])
 
@@ -215,8 +225,8 @@ class Service:
             listed = "".join(f"\n  - {line}" for line in differences(stack.template))
             message = f"An extra would be a copy of {stack.template.container.name}, except that:"
             daemon.emit(Event(EventKind.NOTICE, message + listed))
-        with suppress(ScalerError, *ENGINE_ERRORS):
-            for finding in examine(daemon.observer.engine, stack, self._settings):
+        with suppress(ScalerError):
+            for finding in examine(daemon.observer.services.runtime, stack, self._settings):
                 if finding.severity is Severity.ERROR:
                     message = f"{finding.message} `n8n-scaler doctor` shows the fix."
                     daemon.emit(Event(EventKind.NOTICE, message, Level.ERROR))

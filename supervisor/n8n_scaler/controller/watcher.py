@@ -1,29 +1,28 @@
-"""Keeps the stack up to date from Docker's events, so that a tick never calls Docker."""
+"""Keeps the stack up to date from the runtime's events, so that a tick never calls it."""
 
 import contextlib
+import math
 import threading
-import time
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
+from n8n_scaler.controller.services import Clock
 from n8n_scaler.domain.decision import Blocker, Reason
 from n8n_scaler.domain.errors import ScalerError
 from n8n_scaler.n8n.discovery import ProjectReader
 from n8n_scaler.n8n.stack import Stack
-from n8n_scaler.runtime import marks
 from n8n_scaler.runtime.container import Container
-from n8n_scaler.runtime.docker.engine import ENGINE_ERRORS
+from n8n_scaler.runtime.errors import RuntimeFailure
+from n8n_scaler.runtime.interface import Change, ContainerEvent
 
 PING_EVERY = 10.0
 REREAD_EVERY = 120.0
 RETRY_AFTER = 2.0
+# A view that nothing has confirmed for this long is no reading.
+STALE_AFTER = 40.0
 # Compose works in steps; this long without one means that it has finished.
 QUIET = 3.0
 # A container may ignore a stop signal for good.
 LONGEST_STOP = 120.0
-_EVENTS = "create start kill die stop destroy rename pause unpause health_status"
-_STOP_SIGNALS = ("2", "3", "15")
 _DOCKER_AWAY = Blocker(Reason.DOCKER_UNREACHABLE, "Docker does not answer.")
 
 
@@ -32,6 +31,8 @@ class View:
     """The stack as last read, and why it cannot be trusted, if so."""
 
     stack: Stack
+    # Monotonic seconds.
+    confirmed_at: float
     problem: Blocker | None = None
 
     @property
@@ -41,24 +42,41 @@ class View:
 
 
 class Watcher:
-    def __init__(self, reader: ProjectReader, stack: Stack) -> None:
-        self.reader = reader
-        self.view = View(stack)
+    """Safe to call from any thread."""
+
+    def __init__(self, reader: ProjectReader, clock: Clock) -> None:
+        self.reader, self._clock = reader, clock
+        self._view = View(reader.read(), clock.monotonic())
         self._reading = threading.Lock()
         self._changed = threading.Event()
+        self._threads: list[threading.Thread] = []
         self._closed = False
         self._ours: set[str] = set()
         # By container id: when someone else asked it to stop, in Unix and monotonic time.
         self._stops: dict[str, tuple[float, float]] = {}
-        self._last_foreign_step = -QUIET
+        self._last_foreign_step = -math.inf
+
+    @property
+    def view(self) -> View:
+        view = self._view
+        stale = self._clock.monotonic() - view.confirmed_at > STALE_AFTER
+        return replace(view, problem=_DOCKER_AWAY) if stale else view
+
+    @property
+    def alive(self) -> bool:
+        return self._closed or all(thread.is_alive() for thread in self._threads)
 
     def start(self) -> None:
         # The engine keeps its latest events, which tell a stop from a crash after the fact.
-        started = int(time.time())
-        for event in self._events(since=1, until=started):
-            self._note(event)
-        threading.Thread(target=self._follow, args=(started,), daemon=True).start()
-        threading.Thread(target=self._keep_fresh, daemon=True).start()
+        started = self._clock.time()
+        for event in self.reader.runtime.events(self.reader.project, since=1, follow=False):
+            self.note(event)
+        self._threads = [
+            threading.Thread(target=self._follow, args=(started - 1,), daemon=True),
+            threading.Thread(target=self._keep_fresh, daemon=True),
+        ]
+        for thread in self._threads:
+            thread.start()
 
     def close(self) -> None:
         self._closed = True
@@ -69,15 +87,15 @@ class Watcher:
 
     def refresh(self) -> Stack:
         with self._reading:
+            stack, problem = self._view.stack, None
             try:
                 stack = self.reader.read()
-            except ENGINE_ERRORS:
-                self.view = View(self.view.stack, _DOCKER_AWAY)
-                raise
             except ScalerError as error:
-                self.view = View(self.view.stack, Blocker(Reason.STACK_STOPPED, str(error)))
+                away = isinstance(error, RuntimeFailure)
+                problem = _DOCKER_AWAY if away else Blocker(Reason.STACK_STOPPED, str(error))
+                self._view = View(stack, self._clock.monotonic(), problem)
                 raise
-            self.view = View(stack)
+            self._view = View(stack, self._clock.monotonic())
             return stack
 
     def expect(self, container: Container) -> None:
@@ -91,66 +109,64 @@ class Watcher:
 
     def changing(self) -> bool:
         """Whether someone else is stopping or recreating containers of the project."""
-        now, stops = time.monotonic(), self._stops.copy()
+        now, stops = self._clock.monotonic(), self._stops.copy()
         return now - self._last_foreign_step < QUIET or any(
             container.running
             and self.asked_to_stop(container)
             and now - stops.get(container.id, (0, now))[1] < LONGEST_STOP
-            for container in self.view.stack.containers
+            for container in self._view.stack.containers
         )
 
-    def _events(self, **period: int) -> Any:
-        label = f"{marks.PROJECT}={self.reader.project}"
-        filters = {"type": "container", "label": label, "event": _EVENTS.split()}
-        return self.reader.engine.events(filters=filters, decode=True, **period)
+    def note(self, event: ContainerEvent) -> None:
+        seen = self._clock.monotonic() - max(0.0, self._clock.time() - event.at)
+        foreign = event.container_id not in self._ours
+        stop = event.change is Change.STOP_REQUESTED
+        made = event.change is Change.CREATED and not event.made_by_us
+        if foreign and stop:
+            self._stops[event.container_id] = (event.at, seen)
+        if foreign and (stop or made or event.change is Change.REMOVED):
+            self._last_foreign_step = max(seen, self._last_foreign_step)
+        if event.change in (Change.REMOVED, Change.STARTED):
+            self._ours.discard(event.container_id)
+            self._stops.pop(event.container_id, None)
 
-    def _follow(self, since: int) -> None:
+    def _follow(self, since: float) -> None:
         while not self._closed:
-            with contextlib.suppress(*ENGINE_ERRORS):
-                for event in self._events(since=since):
-                    since = event["time"]
-                    self._note(event)
+            with contextlib.suppress(RuntimeFailure):
+                for event in self.reader.runtime.events(self.reader.project, since, follow=True):
+                    since = event.at
+                    self.note(event)
                     self._changed.set()
             # An engine that shuts down stops everything, as a user would. It starts again all
             # but those whose restart policy we had cleared, so they are still ours to finish.
-            for container in self.view.stack.containers:
+            for container in self._view.stack.containers:
                 if container.mark:
                     self._stops.pop(container.id, None)
             self._changed.set()
-            time.sleep(RETRY_AFTER)
-            since = min(since, int(time.time()))
-
-    def _note(self, event: Mapping[str, Any]) -> None:
-        action, actor = event["Action"], event["Actor"]
-        attributes, container_id = actor["Attributes"], actor["ID"]
-        at = event["timeNano"] / 1e9
-        seen = time.monotonic() - max(0.0, time.time() - at)
-        ours = container_id in self._ours or attributes.get(marks.ONE_OFF) == "True"
-        stop = action == "stop" or (action == "kill" and attributes["signal"] in _STOP_SIGNALS)
-        if stop and not ours:
-            self._stops[container_id] = (at, seen)
-        made = action == "create" and marks.KIND not in attributes
-        if not ours and (stop or made or action == "destroy"):
-            self._last_foreign_step = max(seen, self._last_foreign_step)
-        if action in ("destroy", "start"):
-            self._ours.discard(container_id)
-            self._stops.pop(container_id, None)
+            self._clock.sleep(RETRY_AFTER)
+            since = min(since + 0.001, self._clock.time())
 
     def _keep_fresh(self) -> None:
-        read_at = time.monotonic()
+        read_at = self._clock.monotonic()
         while not self._closed:
-            doubtful = self.view.problem is not None or self.reader.unsure
+            doubtful = self._view.problem is not None or self.reader.unsure
             changed = self._changed.wait(RETRY_AFTER if doubtful else PING_EVERY)
             self._changed.clear()
-            try:
-                if changed or doubtful or time.monotonic() - read_at > REREAD_EVERY:
-                    read_at = time.monotonic()
+            if changed or doubtful or self._clock.monotonic() - read_at > REREAD_EVERY:
+                read_at = self._clock.monotonic()
+                with contextlib.suppress(ScalerError):  # it is in the view
                     self.refresh()
-                else:
-                    self.reader.engine.ping()
-            except ENGINE_ERRORS:
-                self.view = View(self.view.stack, _DOCKER_AWAY)
-            except ScalerError:
-                pass  # refresh has put it in the view
+            else:
+                self._ping()
             # Events come in bunches.
-            time.sleep(0.05)
+            self._clock.sleep(0.05)
+
+    def _ping(self) -> None:
+        problem = None
+        try:
+            self.reader.runtime.ping()
+        except RuntimeFailure:
+            problem = _DOCKER_AWAY
+        with self._reading:
+            view = self._view
+            self._view = View(view.stack, self._clock.monotonic(), problem or view.problem)

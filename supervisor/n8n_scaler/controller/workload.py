@@ -29,7 +29,6 @@ class Peak:
 class Workload:
     # Of one worker with its sidecars, while at least half of its slots were in use.
     memory: Peak = field(default_factory=Peak)
-    job_seconds: Peak = field(default_factory=Peak)
     boot_seconds: float = 5.0
     # By id: the job, and when it began on the monotonic clock.
     _running: dict[str, tuple[Job, float]] = field(default_factory=dict)
@@ -43,14 +42,11 @@ class Workload:
             if job.started_at:
                 age = min(max(0.0, now - job.started_at), LONGEST_PLAUSIBLE_JOB)
                 self._running[job.id] = before.get(job.id, (job, clock - age))
-        finished = tuple(
+        return tuple(
             FinishedJob(max(0.0, (job.started_at or 0) - job.enqueued_at), clock - began)
             for job_id, (job, began) in before.items()
             if job_id not in self._running
         )
-        if before:
-            self.job_seconds.offer(clock - min(began for _, began in before.values()), now)
-        return finished
 
     def forget_jobs(self) -> None:
         """After a gap in the readings, nobody knows when they ended."""
@@ -58,7 +54,7 @@ class Workload:
 
     def follow_workers(self, workers: Sequence[Worker], now: float) -> None:
         for worker in workers:
-            if worker.memory_bytes and 2 * (worker.active_jobs or 0) >= worker.concurrency:
+            if worker.memory_bytes and 2 * (worker.active_jobs or 0) >= worker.slots:
                 self._loaded_readings += 1
                 self._largest = max(self._largest, worker.memory_bytes)
                 trusted = self.memory.value or self._loaded_readings >= READINGS_TO_TRUST

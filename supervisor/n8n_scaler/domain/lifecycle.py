@@ -80,13 +80,15 @@ class Step(Enum):
     REVERT = auto()  # remove the new one, and start the old
 
 
-# What each step leads to. A step that finds that it is too early leaves the state as it is.
+# What each step leads to. A step that finds that it is too early leaves the state as it is,
+# and so does REPORT_EXIT, in any state.
 TRANSITIONS: dict[tuple[State, Step], State] = {
     (State.GONE, Step.START): State.STARTING,
     (State.CREATED, Step.DISCARD): State.GONE,
     (State.STARTING, Step.CHECK_READY): State.READY,
     (State.STARTING, Step.MEND_RUNNERS): State.STARTING,
     (State.STARTING, Step.ABORT_BOOT): State.DRAINED,
+    (State.STARTING, Step.COMMIT): State.STARTING,
     (State.READY, Step.COMMIT): State.READY,
     (State.READY, Step.MEND_RUNNERS): State.READY,
     (State.READY, Step.UNMARK): State.READY,
@@ -95,10 +97,8 @@ TRANSITIONS: dict[tuple[State, Step], State] = {
     (State.CORDONED, Step.UNCORDON): State.READY,
     (State.CORDONED, Step.SIGNAL): State.STOPPING,
     (State.STOPPING, Step.CHECK_EXIT): State.DRAINED,
-    (State.DRAINED, Step.DISCARD): State.GONE,
+    (State.STOPPING, Step.UNMARK): State.READY,
     (State.DRAINED, Step.PARK): State.PARKED,
-    (State.DRAINED, Step.REPLACE): State.STARTING,
-    (State.DRAINED, Step.REVERT): State.STARTING,
     (State.PARKED, Step.REPLACE): State.STARTING,
     (State.STOPPED, Step.UNMARK): State.STOPPED,
     (State.STOPPED, Step.COMMIT): State.STOPPED,
@@ -106,14 +106,16 @@ TRANSITIONS: dict[tuple[State, Step], State] = {
     (State.STOPPED, Step.REPLACE): State.STARTING,
     **{
         (state, step): after
-        for state in (State.CRASHED, State.OUT_OF_MEMORY)
+        for state in (State.DRAINED, State.CRASHED, State.OUT_OF_MEMORY)
         for step, after in (
             (Step.DISCARD, State.GONE),
             (Step.REPLACE, State.STARTING),
             (Step.REVERT, State.STARTING),
+            (Step.COMMIT, state),
         )
     },
     (State.RESTARTING, Step.REVERT): State.STARTING,
+    (State.RESTARTING, Step.COMMIT): State.RESTARTING,
 }
 
 
@@ -126,11 +128,15 @@ class Conditions:
     marked: bool = False
     # The container that it replaces is still there.
     on_trial: bool = False
+    # A new main may have migrated the database, so the old one must never come back.
+    irreversible: bool = False
     # No other container of its service is left to copy.
     last_of_service: bool = False
     # It has exited, or was restarted, and nobody has been told.
     unreported_exit: bool = False
     boot_failed: bool = False
+    # It is marked, and has proved never to have been signalled.
+    signal_missing: bool = False
     # Only asking it tells whether it is ready.
     needs_probe: bool = False
     runners_need_mending: bool = False
@@ -150,6 +156,8 @@ def next_step(state: State, goal: Goal, given: Conditions) -> Step | None:
             return Step.ABORT_BOOT
         case State.STARTING | State.READY | State.CORDONED if given.runners_need_mending:
             return Step.MEND_RUNNERS
+        case State.STARTING if given.on_trial and given.irreversible:
+            return Step.COMMIT
         case State.STARTING:
             return Step.CHECK_READY if given.needs_probe else None
         case State.READY | State.STOPPED if given.on_trial:
@@ -160,18 +168,24 @@ def next_step(state: State, goal: Goal, given: Conditions) -> Step | None:
             return Step.CORDON if goal is not Goal.SERVE and given.may_leave else None
         case State.CORDONED:
             return Step.SIGNAL if goal is not Goal.SERVE and given.may_leave else Step.UNCORDON
+        case State.STOPPING if given.signal_missing:
+            return Step.UNMARK
         case State.STOPPING:
             return Step.CHECK_EXIT if given.marked else None
     return _next_when_down(state, goal, given)
 
 
 def _next_when_down(state: State, goal: Goal, given: Conditions) -> Step | None:
+    if state is State.PARKED:
+        return Step.REPLACE if goal is Goal.REPLACE and given.may_start else None
     if given.on_trial:
-        return Step.REVERT
+        return Step.COMMIT if given.irreversible else Step.REVERT
+    if state is State.RESTARTING:
+        return None
     if given.extra:
         return None if given.last_of_service else Step.DISCARD
     if state is State.STOPPED and given.marked:
         return Step.UNMARK
-    if goal is Goal.REPLACE and state is not State.RESTARTING:
+    if goal is Goal.REPLACE:
         return Step.REPLACE if given.may_start else None
     return Step.PARK if state is State.DRAINED else None

@@ -1,4 +1,4 @@
-"""Bull's keys in Redis, and the Lua scripts that read and hold its queue."""
+"""Bull's keys in Redis, and the Lua scripts that read and fence its queue."""
 
 # Every script gets KEYS wait, paused, meta-paused, active, priority, id and our own peers, and
 # ARGV[1], the stem of a job's key.
@@ -60,19 +60,19 @@ return {redis.call('LLEN', KEYS[1]), redis.call('LLEN', KEYS[2]), redis.call('LL
 """
 )
 
-# Jobs in `wait` arrived after the held ones, so they go behind them. The commands are those
+# Jobs in `wait` arrived after the fenced ones, so they go behind them. The commands are those
 # that a full Redis still allows once a script has written.
 _MERGE = """
 local function merge()
-  local held = redis.call('LLEN', KEYS[2])
-  if held == 0 then return 0 end
+  local fenced = redis.call('LLEN', KEYS[2])
+  if fenced == 0 then return 0 end
   redis.call('DEL', KEYS[3])
   while redis.call('RPOPLPUSH', KEYS[1], KEYS[2]) do end
   redis.call('RENAME', KEYS[2], KEYS[1])
-  return held
+  return fenced
 end
 """
-HOLD = f"""{_MERGE}
+FENCE = f"""{_MERGE}
 if redis.call('EXISTS', KEYS[3]) == 1 then return 0 end
 merge()
 redis.call('SET', KEYS[3], ARGV[2], 'PX', ARGV[3])
@@ -85,7 +85,7 @@ if flag and string.sub(flag, 1, #ARGV[2]) ~= ARGV[2] then return 0 end
 redis.call('DEL', KEYS[3])
 return merge()
 """
-HOLD_LEFT = """
+FENCE_LEFT = """
 return redis.call('GET', KEYS[3]) == ARGV[2] and redis.call('PTTL', KEYS[3]) or 0
 """
 # A job's data is the user's, so only this one field leaves Redis.
@@ -93,7 +93,30 @@ EXECUTION_IDS = """
 local ids = {}
 for i = 2, #ARGV do
   local data = redis.call('HGET', ARGV[1] .. ARGV[i], 'data')
-  ids[#ids + 1] = data and string.match(data, '"executionId":"(%d+)"') or nil
+  ids[i - 1] = data and string.match(data, '"executionId":"(%d+)"') or ''
 end
 return ids
+"""
+# A frozen worker's pending calls move jobs to `active`, where they never start. Bull fails such a
+# job as stalled unless it has a lock, and a worker that thaws simply overwrites ours.
+RESERVE = """
+for _, id in ipairs(redis.call('LRANGE', KEYS[4], 0, 9999)) do
+  local stamps = redis.call('HMGET', ARGV[1] .. id, 'timestamp', 'processedOn')
+  if stamps[1] and not stamps[2] then
+    redis.call('SET', ARGV[1] .. id .. ':lock', ARGV[2], 'PX', 60000)
+  end
+end
+"""
+# `active` has the newest first, so the oldest ends up next in line.
+REQUEUE = """
+local list, count = redis.call('EXISTS', KEYS[3]) == 1 and KEYS[2] or KEYS[1], 0
+for i = 3, #ARGV do
+  local lock = ARGV[1] .. ARGV[i] .. ':lock'
+  if redis.call('GET', lock) == ARGV[2] and redis.call('LREM', KEYS[4], 1, ARGV[i]) == 1 then
+    redis.call('DEL', lock)
+    redis.call('RPUSH', list, ARGV[i])
+    count = count + 1
+  end
+end
+return count
 """

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
@@ -18,7 +18,9 @@ from n8n_scaler.n8n import bull
 from n8n_scaler.n8n.endpoints import RedisEndpoint
 
 TIMEOUT = 1.0
-HOLD_PREFIX = "n8n-scaler:"
+FENCE_PREFIX = "n8n-scaler:"
+# The lock that we put on a job which a frozen worker has swallowed.
+RESERVED = "n8n-scaler"
 
 
 class Fault(StrEnum):
@@ -58,8 +60,6 @@ class Peer:
 class QueueState:
     reading: QueueReading
     jobs: tuple[Job, ...]
-    # Jobs left in `paused` by a hold that ran out.
-    stranded: int
     peers: tuple[Peer, ...] = ()
 
 
@@ -70,6 +70,8 @@ class Connection:
     age: int
     # The one on which a worker waits for jobs.
     takes_jobs: bool
+    # It is waiting for one right now.
+    blocked: bool = False
 
 
 class Queue:
@@ -147,7 +149,7 @@ class Queue:
 
     def read(self, now: float) -> QueueState:
         waiting, paused, active, flag, arrivals, oldest, lines, peers = self._run(bull.READ)
-        held = flag.startswith(HOLD_PREFIX)
+        fenced = flag.startswith(FENCE_PREFIX)
         jobs = []
         for line in lines.splitlines():
             job_id, enqueued, started, token = line.split(" ", 3)
@@ -159,11 +161,11 @@ class Queue:
             active=active,
             oldest_wait_seconds=max(0.0, now - oldest / 1000) if oldest else 0.0,
             arrivals=int(arrivals),
-            paused=bool(flag) and not held,
-            held=held,
+            paused=bool(flag) and not fenced,
+            fenced=fenced,
+            stranded=0 if flag else paused,
         )
-        stranded = 0 if flag else paused
-        return QueueState(reading, tuple(jobs), stranded, tuple(Peer(*p) for p in peers))
+        return QueueState(reading, tuple(jobs), tuple(Peer(*p) for p in peers))
 
     def arrivals(self) -> int:
         with self.client() as client:
@@ -188,12 +190,17 @@ class Queue:
             if error.fault is Fault.REFUSED:
                 return None
             raise
-        pattern = r"^id=(\d+) addr=\[?(\S+?)\]?:\d+ .*? name=(\S*) age=(\d+) .*? db=(\d+) "
+        pattern = r"^id=(\d+) addr=\[?(\S+?)\]?:\d+ .*? name=(\S*) age=(\d+) .*? flags=(\S+) "
+        pattern += r"db=(\d+) "
         return [
             Connection(
-                int(id_), address.removeprefix("::ffff:"), int(age), name == self._worker_name
+                int(id_),
+                address.removeprefix("::ffff:"),
+                int(age),
+                takes_jobs=name == self._worker_name,
+                blocked="b" in flags,
             )
-            for id_, address, name, age, db in re.findall(pattern, listing, re.MULTILINE)
+            for id_, address, name, age, flags, db in re.findall(pattern, listing, re.MULTILINE)
             if int(db) == self.endpoint.db
         ]
 
@@ -203,16 +210,31 @@ class Queue:
         takers = {c.address for c in connections or () if c.takes_jobs}
         return server is not None and not takers & server.addresses
 
-    def execution_ids(self, jobs: list[Job]) -> list[int]:
-        return [int(id_) for id_ in self._run(bull.EXECUTION_IDS, *(job.id for job in jobs))]
+    def execution_ids(self, jobs: Sequence[Job]) -> dict[Job, int]:
+        """Of those that have not ended meanwhile."""
+        ids = self._run(bull.EXECUTION_IDS, *(job.id for job in jobs)) if jobs else []
+        return {job: int(id_) for job, id_ in zip(jobs, ids, strict=True) if id_}
 
-    def hold(self, token: str, seconds: float) -> bool:
-        """Keeps jobs from all workers, unless the queue is already held or paused."""
-        return bool(self._run(bull.HOLD, HOLD_PREFIX + token, str(int(seconds * 1000))))
+    def unblock(self, connection_ids: Iterable[int]) -> None:
+        """Ends each one's wait for a job as a timeout would. Bull waits again, last in line."""
+        with self.client() as client:
+            for connection_id in connection_ids:
+                client.client_unblock(connection_id)
 
-    def hold_left(self, token: str) -> float:
-        return float(self._run(bull.HOLD_LEFT, HOLD_PREFIX + token)) / 1000
+    def reserve_unstarted(self) -> None:
+        self._run(bull.RESERVE, RESERVED)
+
+    def requeue(self, jobs: Sequence[Job]) -> int:
+        """Puts those that are still reserved back at the head of the queue."""
+        return int(self._run(bull.REQUEUE, RESERVED, *(job.id for job in jobs)))
+
+    def fence(self, token: str, seconds: float) -> bool:
+        """Keeps jobs from all workers, unless the queue is already fenced or paused."""
+        return bool(self._run(bull.FENCE, FENCE_PREFIX + token, str(int(seconds * 1000))))
+
+    def fence_left(self, token: str) -> float:
+        return float(self._run(bull.FENCE_LEFT, FENCE_PREFIX + token)) / 1000
 
     def release(self, token_start: str) -> int:
-        """Ends a hold whose token starts so, or one that ran out. Returns the jobs freed."""
-        return int(self._run(bull.RELEASE, HOLD_PREFIX + token_start))
+        """Ends a fence whose token starts so, or one that ran out. Returns the jobs freed."""
+        return int(self._run(bull.RELEASE, FENCE_PREFIX + token_start))

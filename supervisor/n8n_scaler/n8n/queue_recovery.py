@@ -1,4 +1,4 @@
-"""When the main's queue recovery may run. It discards the executions of held jobs.
+"""When the main's queue recovery may run. It discards the executions of fenced jobs.
 
 It runs when the main has set up its queue, and then once an interval, or half of one after a
 full batch. Nothing announces it, so it is foretold from the age of the main's connections.

@@ -78,6 +78,8 @@ def _at_rest(context: DecisionContext) -> Decision:
     lasting = (Reason.STACK_STOPPED, Reason.VERSION_MISMATCH)
     if snapshot.no_starts and (ailing or snapshot.no_starts.reason in lasting):
         return context.held_by(snapshot.no_starts)
+    if snapshot.no_drains and context.draining:
+        return context.held_by(snapshot.no_drains)
     if snapshot.rollout is not None:
         return context.held_by_rollout()
     if snapshot.host is None:

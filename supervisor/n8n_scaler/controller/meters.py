@@ -1,0 +1,38 @@
+"""The memory and CPU of each worker and processor, with its runners."""
+
+from n8n_scaler.n8n.stack import Stack
+from n8n_scaler.runtime.container import Container, RunId
+from n8n_scaler.runtime.interface import Runtime, Usage
+
+# A CPU reading over less than this is noise.
+SHORTEST_SAMPLE = 0.1
+
+
+class Meters:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        # The last reading, its time, and the cores used since the one before.
+        self._readings: dict[RunId, tuple[Usage, float, float | None]] = {}
+
+    def read(self, stack: Stack, now: float) -> None:
+        owners = [instance.container for instance in (*stack.workers, *stack.webhooks)]
+        before, self._readings = self._readings, {}
+        for container in (*owners, *(sidecar.container for sidecar in stack.sidecars)):
+            last = before.get(container.run_id)
+            if last and now - last[1] < SHORTEST_SAMPLE:
+                self._readings[container.run_id] = last
+            elif container.running and (usage := self._runtime.usage(container)):
+                cores = last and (usage.cpu_seconds - last[0].cpu_seconds) / (now - last[1])
+                self._readings[container.run_id] = (usage, now, cores)
+
+    def unit(self, stack: Stack, owner: Container) -> tuple[int | None, float | None, float | None]:
+        """Its memory, the largest share of a memory limit in use, and its cores."""
+        unit = [c for c in (owner, *stack.own_sidecars(owner)) if c.running]
+        read = [(c, *self._readings[c.run_id]) for c in unit if c.run_id in self._readings]
+        shares = [usage.memory_bytes / c.memory_limit for c, usage, _, _ in read if c.memory_limit]
+        cores = [cores for *_, cores in read if cores is not None]
+        return (
+            sum(usage.memory_bytes for _, usage, _, _ in read) if read else None,
+            max(shares, default=None),
+            sum(cores) if cores else None,
+        )

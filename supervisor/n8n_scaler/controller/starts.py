@@ -1,0 +1,147 @@
+"""The steps that create, replace and remove containers. Each is safe to cut short and repeat.
+
+A replacement takes its predecessor's name. The predecessor stays, stopped and renamed, until the
+new container is ready, so that a failure can be undone.
+"""
+
+from contextlib import suppress
+
+from n8n_scaler.controller import sidecar_repairs
+from n8n_scaler.controller.members import Member
+from n8n_scaler.controller.sidecar_repairs import sidecars_of
+from n8n_scaler.controller.specs import WorkerSpec
+from n8n_scaler.controller.step import Context
+from n8n_scaler.domain.events import EventKind, Level
+from n8n_scaler.domain.formatting import span
+from n8n_scaler.domain.pool import Role
+from n8n_scaler.n8n import copies
+from n8n_scaler.n8n.instance import Instance
+from n8n_scaler.n8n.serving import is_serving
+from n8n_scaler.runtime.container import Container
+from n8n_scaler.runtime.errors import RuntimeRefused
+from n8n_scaler.runtime.interface import Copy
+from n8n_scaler.runtime.marks import Intent
+
+PROBE_EVERY = 1.0
+
+
+def start_extra(context: Context, spec: WorkerSpec, copy: Copy, recount: bool) -> None:
+    """`recount` says that it was decided on with no fresh count of Postgres's connections."""
+    if recount:
+        free = context.result.free_connections = context.database.free_connections()
+        if free is not None and free < spec.instance.pool_size:
+            return
+    if new := _launch(context, spec, copy):
+        context.report(EventKind.WORKER_STARTED, new, f"Started {new.name}.")
+
+
+def replace(context: Context, member: Member, spec: WorkerSpec) -> None:
+    old = member.container
+    context.runtime.mark(old, Intent.REPLACING)
+    # They would serve the new worker for a moment, and then be stopped in the middle of a task.
+    for sidecar in context.watcher.view.stack.own_sidecars(old):
+        context.stop(sidecar)
+    if new := _launch(context, spec, copies.replacement(spec.instance, old)):
+        context.report(EventKind.WORKER_STARTED, new, f"Started a fresh {new.name}.")
+    else:
+        _bring_back(context, member.instance, old)
+
+
+def _launch(context: Context, spec: WorkerSpec, copy: Copy) -> Container | None:
+    runtime, source, new = context.runtime, spec.instance, None
+    try:
+        if why_not := runtime.why_not_copyable(source.container):
+            raise RuntimeRefused(why_not)
+        new = runtime.create(source.container, copy)
+        copies.carry_files(runtime, source, spec.files_from, new)
+        start(context, source, new)
+        sidecar_repairs.mend(context, new.id)
+    except RuntimeRefused as error:
+        new = new and runtime.inspect(new.id)
+        if new and new.started_at:
+            # Its runner is tried again; if it has exited, the next step reports that better.
+            raise
+        if new:
+            context.remove(new)
+        context.fail(copy.name, f"{copy.name} could not be started. {error}")
+        return None
+    return new
+
+
+def start(context: Context, like: Instance, container: Container) -> None:
+    context.runtime.start(container)
+    with suppress(RuntimeRefused):  # it has exited already
+        copies.sweep_crash_marker(context.runtime, container, like.folder)
+
+
+def check_ready(context: Context, instance: Instance) -> None:
+    context.result.ready = is_serving(context.runtime, instance)
+    context.result.retry_after = 0.0 if context.result.ready else PROBE_EVERY
+
+
+def abort_boot(context: Context, instance: Instance, waited: float) -> None:
+    container = instance.container
+    if instance.role is Role.WORKER:
+        # Behind NAT its connection may have been taken for another worker's.
+        jobs = context.queue.read(context.clock.time()).jobs
+        if context.owners.read_logs(context.runtime, [container], jobs):
+            context.result.ready = True
+            return
+    message = f"{container.name} was not ready after {span(waited)}."
+    if container.restart_count:
+        message = f"{container.name} exited while booting."
+    context.report(EventKind.BOOT_FAILED, container, message, Level.ERROR, instance)
+    if instance.role is Role.MAIN:
+        context.result.ready = True  # It is left to its owner, since nothing can take its place.
+    else:
+        context.runtime.mark(container, Intent.DRAINING)
+        context.stop(container, 0)
+
+
+def commit(context: Context, member: Member) -> None:
+    stack = context.watcher.refresh()
+    for sidecar in sidecars_of(stack, member.container):
+        if stack.replacement_of(sidecar):
+            context.remove(sidecar)
+    assert member.predecessor
+    context.watcher.expect(member.predecessor)
+    context.runtime.remove(member.predecessor)
+
+
+def revert(context: Context, member: Member) -> None:
+    assert member.predecessor
+    # It is marked first, so that its restart policy cannot bring it back meanwhile.
+    context.runtime.mark(member.container, Intent.DRAINING)
+    context.stop(member.container, 0)
+    discard(context, member.container)
+    _bring_back(context, member.instance, member.predecessor)
+
+
+def _bring_back(context: Context, like: Instance, old: Container) -> None:
+    # Started first: stopped and unmarked, it would look stopped by its owner.
+    start(context, like, old)
+    context.runtime.unmark(old)
+    context.report(EventKind.WORKER_STARTED, old, f"Started {old.name} again as it was.")
+    sidecar_repairs.mend(context, old.id)
+
+
+def discard(context: Context, container: Container) -> None:
+    """Its runners go first, since they are found through it."""
+    for sidecar in context.watcher.refresh().own_sidecars(container):
+        if sidecar.made_by_us and sidecar.created_at >= container.created_at:
+            context.remove(sidecar)
+    # Not `context.remove`: if someone has started it since, this must be refused.
+    context.watcher.expect(container)
+    context.runtime.remove(container)
+
+
+def park(context: Context, container: Container) -> None:
+    for sidecar in context.watcher.view.stack.own_sidecars(container):
+        context.stop(sidecar)
+    context.runtime.mark(container, Intent.PARKED)
+
+
+def unmark(context: Context, container: Container) -> None:
+    context.runtime.unmark(container)
+    if container.running:
+        context.report(EventKind.REPAIRED, container, f"{container.name} is back in service.")

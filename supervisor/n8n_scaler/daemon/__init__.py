@@ -1,1 +1,0 @@
-"""The loop, and everything that listens to it."""

@@ -1,0 +1,103 @@
+"""A worker's event log: the one record of which executions run inside which process."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from n8n_scaler.n8n.instance import Instance
+from n8n_scaler.runtime.errors import RuntimeRefused
+from n8n_scaler.runtime.interface import Runtime
+
+_SETTING = "N8N_EVENTBUS_LOGWRITER_"
+# Prints the file's inode and size, the first time in the oldest file if n8n may have deleted an
+# older one, and the workflow events since the given inode and size. Only ids and times leave the
+# container. Reading starts a little early, in case the last read ended inside a line.
+READ = r"""
+here=$(stat -c '%i %s' "$0.log") || exit 1
+set -- "$@" $here
+echo "$here"
+head -n 1 "$0-$3.log" 2>/dev/null | grep -oE '20[0-9-]+T[0-9:.+Z-]+' | head -n 1 | tr -d '\n'
+echo
+if [ "$1" = "$4" ] && [ "$2" -le "$5" ]; then
+  tail -c "+$(($2 > 4096 ? $2 - 4096 : 1))" "$0.log"
+else
+  for n in $(seq "$3" -1 1); do cat "$0-$n.log" 2>/dev/null; done
+  cat "$0.log"
+fi | grep -F '"eventName":"n8n.workflow.' |
+  grep -oE '"(ts|eventName|executionId|mode)":"[^"]*"' | tr -d '\n'
+[ "$(stat -c %i "$0.log")" = "$4" ]
+"""
+_EVENT = re.compile(
+    r'"ts":"([^"]+)""eventName":"n8n\.workflow\.(\w+)"((?:"(?:executionId|mode)":"[^"]*")+)'
+)
+_FIELD = re.compile(r'"(\w+)":"([^"]*)"')
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    at: float
+    # None before n8n logged it.
+    mode: str | None
+
+
+@dataclass(frozen=True)
+class EventLog:
+    """What has been read so far. Times are Unix seconds."""
+
+    # By execution: those that began in this run of the worker and have logged no end.
+    unfinished: Mapping[int, Started] = field(default_factory=dict)
+    last_event: float = 0.0
+    last_failure: float = 0.0
+    # What happened before this has been rotated away.
+    complete_since: float = 0.0
+    # The file's inode and size.
+    position: tuple[str, ...] = ("0", "0")
+
+
+def base_path(worker: Instance) -> str:
+    """The log's path without `.log`."""
+    if (full := worker.text(f"{_SETTING}LOGFULLPATH")) and not worker.is_before((2, 20)):
+        return full.removesuffix(".log")
+    return f"{worker.folder}/{worker.choice(f'{_SETTING}LOGBASENAME', 'n8nEventLog')}-worker"
+
+
+def location(worker: Instance) -> str:
+    """The same for two workers that write to one log, whose lines cannot be told apart."""
+    path = base_path(worker)
+    mounts = [m for m in worker.container.mounts if m.source and path.startswith(f"{m.target}/")]
+    mount = max(mounts, key=lambda mount: len(mount.target), default=None)
+    return mount.source + path.removeprefix(mount.target) if mount else worker.container.id
+
+
+def read(runtime: Runtime, worker: Instance, before: EventLog) -> EventLog | None:
+    """Reads on from `before`. None if it cannot be read."""
+    files = str(max(1, int(worker.number(f"{_SETTING}KEEPLOGCOUNT", 3))))
+    command = ["sh", "-c", READ, base_path(worker), *before.position, files]
+    try:
+        output = runtime.execute(worker.container, command)
+        return None if output.status else _parse(output.text, before, worker.container.started_at)
+    except (RuntimeRefused, ValueError):
+        return None
+
+
+def _parse(text: str, before: EventLog, since: float) -> EventLog:
+    position, oldest, events = text.split("\n")
+    unfinished = dict(before.unfinished)
+    last_event, last_failure = before.last_event, before.last_failure
+    for stamp, name, rest in _EVENT.findall(events):
+        at, fields = datetime.fromisoformat(stamp).timestamp(), dict(_FIELD.findall(rest))
+        if at < since or not fields.get("executionId", "").isdecimal():
+            continue
+        last_event = max(last_event, at)
+        if name == "started":
+            unfinished[int(fields["executionId"])] = Started(at, fields.get("mode"))
+        else:
+            unfinished.pop(int(fields["executionId"]), None)
+        if name == "failed":
+            last_failure = max(last_failure, at)
+    complete_since = datetime.fromisoformat(oldest).timestamp() if oldest else 0.0
+    if before.position != EventLog.position:
+        complete_since = before.complete_since
+    inode, size = position.split()
+    return EventLog(unfinished, last_event, last_failure, complete_since, (inode, size))
