@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 WHEELHOUSE := .venv/wheelhouse/filled
+MANY_DRAINS := tests/stack/test_many_drains.py
+N8N_1X := 1.123.81
 
-.PHONY: test test-unit test-long lint demo bench bench-cost
+.PHONY: test test-unit test-long test-1x test-drains test-vm lint demo bench bench-cost
 
 test: $(INSTALLED) $(WHEELHOUSE)
 	tests/with-engine $(BIN)/pytest -m "not long" $(ARGS)
@@ -12,12 +14,25 @@ test-unit: $(INSTALLED)
 	$(BIN)/pytest tests/unit -m "not long" $(ARGS)
 
 test-long: $(INSTALLED) $(WHEELHOUSE)
-	tests/with-engine $(BIN)/pytest -m long $(ARGS)
+	tests/with-engine $(BIN)/pytest -m long --ignore $(MANY_DRAINS) $(ARGS)
+	$(MAKE) test-1x ARGS=
+
+test-1x: $(INSTALLED)
+	N8N_VERSION=$(N8N_1X) tests/with-engine $(BIN)/pytest tests/stack -m "core and not long" $(ARGS)
+
+test-drains: $(INSTALLED)
+	tests/with-engine $(BIN)/pytest $(MANY_DRAINS) $(ARGS)
+
+# The first line leaves the migrated database in the cache, which under emulation takes long to make.
+test-vm: $(INSTALLED)
+	tests/with-engine $(BIN)/pytest tests/stack/test_harness.py -m core
+	tests/lab/vm
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 demo: $(INSTALLED)
 	tests/with-engine $(BIN)/python -m tests.demo

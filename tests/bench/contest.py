@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import tomli_w
 
 from n8n_scaler.config.schema import Settings, Workers
-from n8n_scaler.runtime.docker import compile_cache
 from n8n_scaler.simulator import controllers
 from n8n_scaler.simulator.simulator import simulate
 from n8n_scaler.simulator.world import Server
@@ -57,7 +56,7 @@ def play(stack, folder, load, contender):
     fixed = fixed_count(contender)
     # Without the shared volume, which would cost the baselines 10 s at every boot.
     stack.start(workers=fixed or 1, worker={"volumes": None}, timers=300)
-    compile_cache.remove_unused(stack.docker.api, stack.name)
+    stack.remove_compile_caches()
     stack.burst(5 * (fixed or 1), 0.2, "plain")
     stack.executions.wait_done()
     scale = compute_scale(stack) if load.jobs[0].cpu_seconds else 1

@@ -14,7 +14,7 @@ import n8n_scaler
 from n8n_scaler.config.schema import Settings
 from n8n_scaler.n8n.discovery import discover
 from n8n_scaler.n8n.queue import Queue
-from n8n_scaler.runtime.docker.engine import connect
+from n8n_scaler.runtime.docker import connect
 from tests.support.lock import StackLock
 from tests.support.scaler import Scaler
 from tests.support.stack import Stack

@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 
 IN_LAB = bool(os.environ.get("N8N_SCALER_LAB"))
+# Stretches every wait, for an emulated machine.
+SLOWNESS = int(os.environ.get("TEST_SLOWNESS", "1"))
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 WHEELHOUSE = REPOSITORY / ".venv" / "wheelhouse"

@@ -3,6 +3,8 @@
 import inspect
 import time
 
+from tests.support.environment import SLOWNESS
+
 
 def wait_until(predicate, timeout=30, what=None, *, interval=0.2, ignore=(), explain=None):
     """Return the predicate's first true value.
@@ -10,6 +12,7 @@ def wait_until(predicate, timeout=30, what=None, *, interval=0.2, ignore=(), exp
     Exceptions in `ignore` count as "not yet". On a timeout, `explain()` adds to the message.
     """
     __tracebackhide__ = True
+    timeout *= SLOWNESS
     deadline = time.monotonic() + timeout
     while True:
         try:
