@@ -35,7 +35,7 @@ class ComposeFiles:
             if pulled := [name for name in services if not self._services[name].get("build")]:
                 self._model.run([*self._model.arguments, "pull", "--quiet", *pulled], timeout=None)
         except ScalerError as error:
-            return str(error)
+            return str(error).splitlines()[-1].strip()
         return None
 
     @translated()
