@@ -1,4 +1,4 @@
-"""`make test-vm`: from install to uninstall on a real host. tests/lab/vm runs this inside its VM."""
+"""`make test-vm`: from install to uninstall on a real host. tests/lab/vm runs this in its VM."""
 
 import subprocess
 from pathlib import Path

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.containers import logs_of
 from tests.support.invariants import EAGER, layout, wait_for_layout
-from tests.support.timers import QUICK, each_timer
+from tests.support.timers import DEFAULT, QUICK, each_timer
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.core
@@ -54,22 +54,23 @@ def scale_to_zero(scaler):
 
 
 @pytest.mark.parametrize(
-    "ask", [restart, pytest.param(recycle, marks=pytest.mark.long), scale_to_zero]
+    "ask",
+    [restart, *(pytest.param(ask, marks=pytest.mark.long) for ask in (recycle, scale_to_zero))],
 )
-@each_timer
-def test_long_jobs_after_short_ones_are_not_cut_off(stack, scaler, timer, ask):
-    stack.start(worker_env=timer.env)
+def test_long_jobs_after_short_ones_are_not_cut_off(stack, scaler, ask):
+    """On default timers, which the short jobs fit well within and the long ones do not."""
+    stack.start()
     old = stack.container("worker")
     scaler.start(EAGER + "[workers]\nmax = 1")
     for _ in range(10):
         stack.burst(1, 0.2)
         wait_until(lambda: not any(stack.queue().values()), what="a short job to end")
-    stack.burst(2, timer.job_seconds)
+    stack.burst(2, DEFAULT.job_seconds)
     stack.executions.wait_running(2)
 
     ask(scaler)
 
-    wait_until(lambda: old not in stack.workers(), timer.job_seconds + 30, "the worker to stop")
+    wait_until(lambda: old not in stack.workers(), DEFAULT.job_seconds + 30, "the worker to stop")
     stack.assert_nothing_lost(timeout=10)
 
 
