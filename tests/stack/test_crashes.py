@@ -14,6 +14,8 @@ from tests.support.invariants import (
 )
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.long
+
 MIX = [("sleep", 0.05), ("sleep", 2), ("code", 0.3)]
 
 
@@ -41,18 +43,13 @@ def wait_for_release(stack):
     wait_until(flowing, 15, "the fence to end")
 
 
-@pytest.mark.parametrize(
-    "steps",
-    [
-        [("create", "fence")],
-        pytest.param(
-            [("start:2", "signal"), ("start", "rename"), ("create:2", "remove")],
-            marks=pytest.mark.long,
-        ),
-    ],
-    ids=["first", "rest"],
-)
-def test_a_daemon_killed_while_scaling(stack, scaler, steps):
+def test_a_daemon_killed_while_scaling(stack, scaler):
+    steps = [
+        ("create", "fence"),
+        ("start:2", "signal"),
+        ("start", "rename"),
+        ("create:2", "remove"),
+    ]
     stack.start(runner=True)
     before = layout(stack)
     with stack.steady(3, MIX):
@@ -71,7 +68,6 @@ def test_a_daemon_killed_while_scaling(stack, scaler, steps):
     stack.assert_nothing_lost()
 
 
-@pytest.mark.long
 def test_a_daemon_frozen_inside_a_fence(stack, scaler):
     stack.start()
     before = layout(stack)
@@ -88,7 +84,6 @@ def test_a_daemon_frozen_inside_a_fence(stack, scaler):
     stack.assert_nothing_lost()
 
 
-@pytest.mark.long
 def test_a_daemon_killed_during_a_rollout(stack, scaler):
     stack.start(runner=True, timers=300)
     before = layout(stack)

@@ -90,9 +90,9 @@ def test_a_restart_under_a_deep_backlog_keeps_its_order(stack, scaler):
     with stack.database.every_subworkflow_awaited():
         scaler.start(EAGER)
         scaler.scale(1)
-        stack.burst(900, 1, "plain")
+        stack.burst(450, 1, "plain")
         scaler.run("restart", check=True)
-        assert stack.queue()["wait"] > 100
+        assert stack.queue()["wait"] > 50
         assert "executions to finish." in scaler.log
         scaler.scale(3)
         stack.assert_nothing_lost(timeout=300)

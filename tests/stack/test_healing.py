@@ -8,6 +8,7 @@ from tests.support.invariants import EAGER, layout, wait_for_layout, wait_for_re
 from tests.support.waiting import assert_stays, wait_until
 
 
+@pytest.mark.long
 def test_a_crash_is_mended_and_a_stop_is_respected(stack, scaler):
     stack.start(worker={"restart": "no"})
     before = layout(stack)

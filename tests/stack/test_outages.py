@@ -149,29 +149,27 @@ def test_a_replacement_is_finished_after_the_engine_restarts(stack, scaler):
     wait_until(lambda: stack.executions.statuses()["success"] > succeeded, what="a new job to run")
 
 
-@pytest.mark.parametrize("command", ["up", "up-changed", "stop", "down"])
-def test_the_users_own_compose_command_during_a_drain(stack, scaler, command):
+def test_the_users_own_compose_commands_during_a_drain(stack, scaler):
     # With their timers set; on default ones, Compose itself cuts the original's jobs off.
     before = start_with(stack, scaler, 3, concurrency=2, timers=300, edit=stop_workers_first)
-    begin_drain(stack, scaler, 3, 8)
-    if command == "up-changed":
-        stack.definition["services"]["worker"]["environment"]["RELEASE"] = "2"
-        stack.write()
-
-    if command.startswith("up"):
+    for command in ("up", "up-changed", "stop", "down"):
+        begin_drain(stack, scaler, 3, 8)
+        if command == "up-changed":
+            stack.change("worker", RELEASE="2")
+        if not command.startswith("up"):
+            # Given only a name, Compose would order the stop by labels that `--no-deps` left empty.
+            stack.compose("--file", stack.file, command)
+            scaler.wait_for_reason("stack_stopped")
+            assert_stays(lambda: not stack.containers(), 4, f"nothing runs after {command}")
+            assert command == "stop" or not stack.containers(stopped=True)
         stack.compose("up", "--detach")
-    else:
-        # Given only a name, Compose would order the stop by labels that `--no-deps` left empty.
-        stack.compose("--file", stack.file, command)
-        scaler.wait_for_reason("stack_stopped")
-        assert_stays(lambda: not stack.containers(), 4)
-        assert command == "stop" or not stack.containers(stopped=True)
-        stack.compose("up", "--detach")
-    scaler.run("resume")
-    stack.assert_nothing_lost()
-    wait_for_layout(stack, before)
-    scaler.run("scale", "2")
-    stack.wait_workers(2)
+        scaler.run("resume")
+        stack.assert_nothing_lost()
+        wait_for_layout(stack, before)
+        stack.wait_serving()
+        stack.load.forget_address()
+        scaler.scale(3)
+        stack.wait_workers(3)
 
 
 def stop_workers_first(definition):

@@ -52,6 +52,7 @@ def test_restart_without_the_daemon_keeps_all_that_the_worker_had(stack, scaler)
     assert findings(scaler) == found
 
 
+@pytest.mark.long
 def test_force_also_cuts_off_a_worker_that_already_drains_and_names_the_loss(stack, scaler):
     stack.start(concurrency=2, worker={"stop_grace_period": "4s"})
     before = layout(stack)

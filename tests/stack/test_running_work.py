@@ -3,40 +3,56 @@
 import pytest
 
 from tests.support.containers import logs_of
-from tests.support.invariants import EAGER, layout, wait_for_layout
-from tests.support.timers import DEFAULT, QUICK, each_timer
+from tests.support.invariants import EAGER, layout, wait_for_layout, wait_for_replacement
+from tests.support.timers import DEFAULT, QUICK
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.core
 
 
-@each_timer
-def test_scale_in_waits_for_subworkflows_that_nobody_awaits(stack, scaler, timer):
-    stack.start(worker_env=timer.env)
+def test_scale_in_waits_for_subworkflows_that_nobody_awaits(stack, scaler):
+    stack.start(worker_env=QUICK.env)
     scaler.start(EAGER)
     scaler.scale(2)
     workers = stack.wait_workers(2)
-    stack.burst(6, timer.job_seconds, "unawaited")
+    stack.burst(6, QUICK.job_seconds, "unawaited")
     stack.executions.wait_subworkflows(6)
     assert all("Worker started execution" in logs_of(worker) for worker in workers)
 
     scaler.run("resume", check=True)
 
-    stack.wait_workers(1, timeout=timer.job_seconds + 30)
+    stack.wait_workers(1, timeout=QUICK.job_seconds + 30)
     stack.assert_nothing_lost(timeout=20)
 
 
-@each_timer
-def test_restart_waits_for_subworkflows_that_nobody_awaits(stack, scaler, timer):
-    stack.start(worker_env=timer.env)
+def test_restart_waits_for_subworkflows_that_nobody_awaits(stack, scaler):
+    stack.start(worker_env=QUICK.env)
     old = stack.ids("worker")
     scaler.start(EAGER)
-    stack.burst(3, timer.job_seconds, "unawaited")
+    stack.burst(3, QUICK.job_seconds, "unawaited")
     stack.executions.wait_subworkflows(3)
 
     scaler.run("restart", check=True)
 
     assert not old & stack.ids("worker")
+    stack.assert_nothing_lost(timeout=10)
+
+
+@pytest.mark.long
+def test_on_default_timers_a_scale_in_and_a_restart_wait_for_them_too(stack, scaler):
+    stack.start()
+    before = layout(stack)
+    scaler.start(EAGER)
+    scaler.scale(2)
+    old = {worker.id for worker in stack.wait_workers(2)}
+    stack.burst(6, DEFAULT.job_seconds, "unawaited")
+    stack.executions.wait_subworkflows(6)
+
+    scaler.run("resume", check=True)
+    scaler.wait_for_states("ready", "draining")
+    scaler.run("restart", check=True)
+
+    wait_for_replacement(stack, old, before)
     stack.assert_nothing_lost(timeout=10)
 
 
@@ -74,6 +90,7 @@ def test_long_jobs_after_short_ones_are_not_cut_off(stack, scaler, ask):
     stack.assert_nothing_lost(timeout=10)
 
 
+@pytest.mark.long
 def test_a_stale_row_and_subworkflows_elsewhere_do_not_block_a_drain(stack, scaler):
     stack.start(worker_env=QUICK.env)
     before = layout(stack)

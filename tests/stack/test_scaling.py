@@ -59,6 +59,7 @@ def test_an_extra_leaves_compiled_code_for_the_next_and_retiring_removes_it(stac
     assert not stack.compile_caches()
 
 
+@pytest.mark.long
 def test_dry_run_and_status_touch_nothing_and_one_daemon_excludes_another(
     stack, scaler, make_scaler
 ):

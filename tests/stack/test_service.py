@@ -10,7 +10,7 @@ from tests.support.receiver import TOKEN, Receiver
 from tests.support.systemd_host import HOME, PYTHON, SystemdHost
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.long]
 
 SCALING = """
 workers = {{ max = {most}, memory = "300m" }}
@@ -79,7 +79,6 @@ def test_a_first_install_that_does_not_start_is_undone(host):
     host.run("rm", "-r", folder)
 
 
-@pytest.mark.long
 def test_from_install_to_uninstall_nothing_is_lost(host, stack, receiver):
     unit, config = f"n8n-scaler@{stack.name}.service", f"/etc/n8n-scaler/{stack.name}.toml"
     host.write(config, SCALING.format(most=2, url=receiver.url))

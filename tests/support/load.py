@@ -84,6 +84,9 @@ class Load:
                 stop.set()
             sender.result()
 
+    def forget_address(self):
+        self._target = None
+
     def _new_request(self, seconds, kind):
         assert kind in KINDS, f"{kind} is none of {KINDS}"
         assert seconds < 65, "n8n gives up the worker's slot during a longer wait"
@@ -104,7 +107,7 @@ class Load:
                 request.status, request.body = response.status, response.read().decode()
         except (OSError, HTTPException, LookupError) as error:
             request.body = repr(error)
-            self._target = None
+            self.forget_address()
         finally:
             request.pending = False
         return request
