@@ -80,6 +80,7 @@ def test_redis_with_acl_user_database_prefix_and_secret_files(project, cli):
     assert waiting(cli) == 2
 
 
+@pytest.mark.long
 def test_valkey_over_tls_beside_a_published_redis(project, cli):
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=valkey"
     pem = subprocess.check_output(
@@ -148,16 +149,12 @@ def test_workers_are_known_by_what_they_run_and_form_one_pool(project, cli):
     assert pool(cli) == {"jobs-1": 3, "jobs-2": 3}
 
 
-def test_wrappers_and_a_custom_image(project, cli, docker):
-    image = f"{project.name}-automation"
-    model = docker.containers.create(N8N_IMAGE, labels={"test": project.name})
-    model.commit(image, changes="LABEL org.opencontainers.image.title=automation")
-    model.remove()
+def test_wrappers(project, cli):
     official = ["tini", "--", "/docker-entrypoint.sh"]
     services = {
         "redis": redis_server(),
         "a": n8n("/a", entrypoint=["sh"], volumes=["./a:/a"], env={HOST: None, "JOBS": "7"}),
-        "b": n8n(entrypoint=["/b"], image=image, volumes=["./b:/b"]),
+        "b": n8n(entrypoint=["/b"], volumes=["./b:/b"]),
         "c": n8n(entrypoint=official, volumes=[f"./c:{official[-1]}"]) | {"command": []},
     }
     files = {
@@ -165,13 +162,28 @@ def test_wrappers_and_a_custom_image(project, cli, docker):
         "b": f"#!/bin/sh\nexport N8N_CONCURRENCY_PRODUCTION_LIMIT=12\nexec node {SCRIPT} worker\n",
         "c": f"#!/bin/sh\ntrap 'kill $!' TERM\nnode {SCRIPT} worker --concurrency=9 &\nwait\n",
     }
-    try:
-        project.up(services, files).wait_for_n8n("a", "b", "c")
+    project.up(services, files).wait_for_n8n("a", "b", "c")
 
-        assert pool(cli) == {"a-1": 7, "b-1": 12, "c-1": 9}
-        report = cli.run("doctor").stdout
-        assert report.count("[signal_not_passed]") == 1
-        assert "In a, n8n runs under a shell" in report
+    assert pool(cli) == {"a-1": 7, "b-1": 12, "c-1": 9}
+    report = cli.run("doctor").stdout
+    assert report.count("[signal_not_passed]") == 1
+    assert "In a, n8n runs under a shell" in report
+
+
+@pytest.mark.long
+def test_a_wrapper_in_a_custom_image(project, cli, docker):
+    image = f"{project.name}-automation"
+    model = docker.containers.create(N8N_IMAGE, labels={"test": project.name})
+    model.commit(image, changes="LABEL org.opencontainers.image.title=automation")
+    model.remove()
+    services = {
+        "redis": redis_server(),
+        "b": n8n(entrypoint=["/b"], image=image, volumes=["./b:/b"]),
+    }
+    try:
+        project.up(services, {"b": f"#!/bin/sh\nexec node {SCRIPT} worker\n"}).wait_for_n8n("b")
+
+        assert pool(cli) == {"b-1": 10}
     finally:
         project.remove_containers()
         docker.images.remove(image)
@@ -259,6 +271,7 @@ def test_one_env_file_for_all_makes_no_worker_or_runner_and_nothing_else_is_ente
     assert sidecars() == [f"{project.name}-runner-1"]
 
 
+@pytest.mark.long
 def test_an_unreachable_container_address_has_two_ways_round(project, cli):
     # Redis listens only on the network that the worker is not on.
     server = redis_server(

@@ -27,6 +27,7 @@ def postgres(*options):
     return {"image": POSTGRES_IMAGE, "environment": environment, "command": ["postgres", *options]}
 
 
+@pytest.mark.long
 def test_the_usual_stack_and_its_longest_execution(stack, scaler):
     stack.start(worker_env={KEY: None})
     stack.burst(1)
@@ -128,6 +129,7 @@ def test_a_careless_stack(own_stack, make_scaler):
 
 
 # Only the lab's own network namespace keeps an open, published Redis out of reach.
+@pytest.mark.long
 @pytest.mark.lab
 def test_a_published_redis_whose_default_user_is_open(own_stack, make_scaler):
     user = ["--user", "n8n", "on", f">{shapes.REDIS_PASSWORD}", "~*", "+@all"]

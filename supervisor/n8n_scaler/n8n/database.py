@@ -176,7 +176,7 @@ class Database:
         return sources
 
     def _has_column(self, table: str, column: str) -> bool:
-        from pg8000.native import literal
+        from pg8000.native import literal  # type: ignore[import-untyped]
 
         return bool(
             self._connection.query(

@@ -93,7 +93,7 @@ class Connection:
                 self._lock.release()
 
     def _run(self, select: str) -> list[list[Any]]:
-        from pg8000.exceptions import DatabaseError, InterfaceError
+        from pg8000.exceptions import DatabaseError, InterfaceError  # type: ignore[import-untyped]
 
         try:
             return list(self._driver.run(_PREAMBLE + select))
@@ -133,7 +133,7 @@ class Connection:
     def _log_in(self, line: socket.socket, address: tuple[str, int]) -> Any:
         # Imported late: it costs 5 MiB, and an idle daemon asks nothing.
         from pg8000.exceptions import DatabaseError, InterfaceError
-        from pg8000.native import Connection as Driver
+        from pg8000.native import Connection as Driver  # type: ignore[import-untyped]
 
         endpoint = self._endpoint
         line.settimeout(SOCKET_TIMEOUT)
