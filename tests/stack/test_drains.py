@@ -15,7 +15,7 @@ def drain_extras(stack, scaler, rounds):
         stack.wait_workers(2, timeout=120)
         scaler.run("scale", "1")
         stack.wait_workers(1, timeout=120)
-    wait_until(lambda: scaler.log.count("finished draining") == rounds, what="clean drains")
+    wait_until(lambda: scaler.log.count("finished draining after") == rounds, what="clean drains")
 
 
 @pytest.mark.core
@@ -79,14 +79,16 @@ def test_a_stream_of_short_jobs_never_brings_a_drained_worker_back(stack, scaler
             scaler.run("resume")
             time.sleep(12)
             assert "Adding" not in scaler.log[since:]
-    assert "finished draining" in scaler.log
+    assert "finished draining after" in scaler.log
     stack.assert_nothing_lost()
 
 
 @pytest.mark.long
 def test_a_restart_under_a_deep_backlog_keeps_its_order(stack, scaler):
     """No slot is ever free for a cordon, so this is the one case of signalling a busy worker."""
-    stack.start(timers=300)
+    stack.start()
+    # Only a container that the scaler made has its long shutdown timeout.
+    scaler.run("restart", check=True)
     with stack.database.every_subworkflow_awaited():
         scaler.start(EAGER)
         scaler.scale(1)

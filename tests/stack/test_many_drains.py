@@ -67,7 +67,7 @@ def test_no_drain_loses_or_repeats_an_execution(stack, scaler, capsys):
     replacements, began = Replacements(scaler), time.monotonic()
 
     def drains():
-        return scaler.log.count("finished draining")
+        return scaler.log.count("finished draining after")
 
     def move_to(workers, reached, patience):
         """A worker with a long job is left behind: the next boots must not wait for it."""

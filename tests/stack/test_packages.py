@@ -35,6 +35,6 @@ def test_an_installed_package_scales_out_and_in(stack, make_scaler, tmp_path, pa
     scaler.start(EAGER + "[workers]\nmax = 2")
 
     stack.burst(6, 1.5)
-    scaler.wait_for_log("finished draining")
+    scaler.wait_for_log("finished draining after")
     stack.assert_nothing_lost()
     stack.wait_workers(1)
