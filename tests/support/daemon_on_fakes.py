@@ -1,108 +1,139 @@
-"""The real daemon (probes, policy, fleet and rollouts) running on the pretend stack."""
+"""The real daemon on a fake stack. A step runs one tick after it was chosen, on old readings."""
 
 import os
 import tempfile
-from contextlib import ExitStack, contextmanager, suppress
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from unittest import mock
 
+from n8n_scaler.control.messages import FollowRollout, StartRollout
 from n8n_scaler.controller.loop import Daemon, Mode
-from n8n_scaler.controller.observer import Observer
-from n8n_scaler.controller.watcher import Watcher
+from n8n_scaler.controller.services import Services, settle
+from n8n_scaler.controller.watcher import PING_EVERY, Watcher
+from n8n_scaler.domain.errors import ScalerError
 from n8n_scaler.domain.formatting import GIB
 from n8n_scaler.domain.readings import HostReading
-from n8n_scaler.n8n import shutdown_signal
 from n8n_scaler.n8n.discovery import ProjectReader
-from n8n_scaler.n8n.queue import QueueError
-from tests.support import fake_stack
-from tests.support.clock import STEP, Clock, Event, Lock
+from n8n_scaler.runtime.container import Status
 from tests.support.described_stack import PROJECT
+from tests.support.fake_services import (
+    FakeCordon,
+    FakeDatabase,
+    FakeQueue,
+    FakeRuntime,
+    Killed,
+    fence_watchdog,
+)
+from tests.support.fake_stack import World
 
-STEPS_A_TICK = 5
+TICK = 0.3
 
 
-class Host:
+class FakeHost:
     cpu_percent = 20.0
 
     def read(self, boot_cores=0.0):
         return HostReading(4, 32 * GIB, 24 * GIB, self.cpu_percent)
 
 
-@contextmanager
-def _guarded(queue, token, *_):
-    try:
-        yield
-    finally:
-        with suppress(QueueError):
-            queue.release(token)
-
-
-class Rehearsal(ExitStack):
-    def __init__(self, settings, **shape):
+class DaemonOnFakes(ExitStack):
+    def __init__(self, settings, mode=Mode.SCALE, **shape):
         super().__init__()
-        self.settings, self.host = settings, Host()
-        self.clock = Clock()
-        self.world = pretend.World(self.clock, **shape)
-        self.engine = pretend.Engine(self.world)
-        self.after_step = self.after_tick = lambda: None
-        self._steps = 0
-        try:
-            self._set_up()
-        except BaseException:
-            self.close()
-            raise
-
-    def _set_up(self):
+        self.settings, self.mode, self.host = settings, mode, FakeHost()
+        self.world = World(**shape)
+        self.runtime, self.database = FakeRuntime(self.world), FakeDatabase(self.world)
+        self.events, self.deaths = [], 0
+        self.after_tick = lambda: None
         folder = self.enter_context(tempfile.TemporaryDirectory())
-        stand_ins = {
-            "probes.observer.Queue": partial(pretend.Queue, self.world),
-            "fleet.fence.guarded": _guarded,
-            "fleet.signal.send": self._send,
-            "fleet.signal.never_sent": self._never_sent,
-        }
-        for name, stand_in in stand_ins.items():
-            self.enter_context(mock.patch(f"n8n_scaler.{name}", stand_in))
         self.enter_context(mock.patch.dict(os.environ, N8N_SCALER_STATE_DIR=folder))
-        self.enter_context(self.clock.installed())
         self.replace_daemon()
 
-    def _send(self, engine, container):
-        box = engine.reach(container.id)
-        if box.status != "running":
-            raise shutdown_signal.NotSent("n8n is not running in it")
-        self.world.signal(box)
-
-    def _never_sent(self, engine, container):
-        return engine.reach(container.id).live
-
     def replace_daemon(self):
-        """As after SIGKILL: the new one knows only what the containers say."""
-        self.clock.kill_tasks()
-        reader = ProjectReader(self.engine, PROJECT, self.settings)
-        watcher = Watcher(reader, reader.read())
-        watcher.start()
-        self.daemon = Daemon(Observer(watcher, self.settings, self.host), "rehearsal", Mode.SCALE)
-        site = self.daemon.fleet.site
-        site.closing, site.fence_lock = Event(self.clock), Lock(self.clock)
+        """As after SIGKILL: the new one knows only the containers and the state folder."""
+        world, self._submitted, self._events_seen = self.world, [], 0
+        world.cordoned = frozenset()
+        services = Services(
+            self.runtime,
+            self.host,
+            world,
+            self._submit,
+            partial(FakeQueue, world),
+            self.database.at,
+            fence_watchdog,
+            FakeCordon(world),
+        )
+        self.watcher = Watcher(
+            ProjectReader(self.runtime, PROJECT, self.settings, world.time), world
+        )
+        self.daemon = Daemon(services, self.watcher, self.settings, self.mode)
+        self.daemon.listeners = [self]
+        self.daemon.take_over()
+        self._tick()
+
+    def tick(self, snapshot, decision):
+        """As a listener."""
+
+    def event(self, event):
+        self.events.append(event)
+
+    def _submit(self, work):
+        self._submitted.append((Future(), work))
+        return self._submitted[-1][0]
+
+    def _tick(self):
+        news, self._events_seen = self.world.events[self._events_seen :], len(self.world.events)
+        for event in news:
+            self.watcher.note(event)
+        if news or self.world.monotonic() - self.watcher.view.confirmed_at > PING_EVERY:
+            with suppress(ScalerError):
+                self.watcher.refresh()
         self.daemon.tick()
-
-    @property
-    def decision(self):
-        return self.daemon.latest[1]
-
-    def restart(self):
-        self.daemon.handle({"command": "roll_out", "force": False})
 
     def run(self, seconds, until=lambda: False):
         """Returns whether `until` came true in that time."""
-        for _ in range(round(seconds / STEP)):
-            self.clock.step()
-            self.world.step()
-            self._steps += 1
-            if self._steps % STEPS_A_TICK == 0:
-                self.daemon.tick()
-                self.after_tick()
-            self.after_step()
+        end = self.world.monotonic() + seconds
+        while self.world.monotonic() < end:
+            submitted, self._submitted = self._submitted, []
+            self.world.sleep(TICK)
+            try:
+                for future, work in submitted:
+                    settle(future, work)
+            except Killed:
+                self.deaths += 1
+                self.replace_daemon()
+            self._tick()
+            self.after_tick()
             if until():
                 return True
         return False
+
+    @property
+    def decision(self):
+        return self.daemon.latest[2]
+
+    @property
+    def log(self):
+        return "\n".join(event.message for event in self.events)
+
+    def restart(self, force=False):
+        self._rollout = self.daemon.obey(StartRollout(deploy=False, force=force), {}).id
+
+    def deploy(self, *services, **changes):
+        """Stages these services with the given fields of their containers changed."""
+        for service in services:
+            old = self.world.of(service)[0].container
+            fresh = {"id": f"staged-{service}", "status": Status.CREATED, "config_hash": "second"}
+            self.world.staged[service] = replace(
+                old, created_at=self.world.time(), **fresh | changes
+            )
+        request = StartRollout(deploy=True, force=False)
+        self._rollout = self.daemon.obey(request, self.daemon.rollouts.read_staged()).id
+
+    def follow(self, cancel=False):
+        return self.daemon.obey(FollowRollout(self._rollout, 0, cancel), {})
+
+    def outcome(self, within=120):
+        assert self.run(within, until=lambda: self.follow().outcome), self.follow().step
+        return self.follow().outcome

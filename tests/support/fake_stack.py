@@ -1,330 +1,256 @@
-"""Docker, n8n workers and their queue in memory. Whatever would cost an execution is `harm`."""
+"""n8n's processes and their queue in memory. Whatever would cost an execution is `harm`."""
 
-import hashlib
 import itertools
 from collections import deque
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from types import SimpleNamespace
+from dataclasses import dataclass, field, replace
 
-from docker.errors import APIError, NotFound
-from requests import Response
+from n8n_scaler.n8n.queue import Job
+from n8n_scaler.n8n.sidecars import broker_host
+from n8n_scaler.runtime.container import Container, Endpoint, Status
+from n8n_scaler.runtime.interface import Change, ContainerEvent
+from tests.support import shapes
+from tests.support.described_stack import DescribedRuntime
 
-from n8n_scaler.domain.readings import QueueReading
-from n8n_scaler.n8n import queue
-from n8n_scaler.n8n.queue import Connection, Fault, Job, QueueError, QueueState
-from n8n_scaler.runtime import marks
-from n8n_scaler.runtime.container import parse_env
-from n8n_scaler.runtime.docker import compile_cache
-from tests.support.described_stack import PROJECT, inspection
-
-IMAGE = "n8nio/n8n:2.38.5"
-NETWORK = f"{PROJECT}_default"
-BOOT_SECONDS, EXIT_SECONDS, CALL_SECONDS = 2.0, 0.5, 0.1
+NETWORK = "shop_default"
+STEP = 0.1
+EPOCH = 1_800_000_000.0
+BOOT_SECONDS, EXIT_SECONDS = 2.0, 0.5
 # n8n loses a job that it took this shortly before a signal.
 REGISTRATION_SECONDS = 0.5
 
 
 @dataclass(eq=False)
-class Box:
-    """A container, and the n8n process in it."""
+class Execution:
+    id: int
+    seconds: float
+    # For how long a sub-workflow runs that it starts as it ends, without waiting for it.
+    child_seconds: float = 0.0
+    created_at: float = 0.0
+    started_at: float | None = None
+    ends: float = 0.0
+    token: str | None = None
+    status: str = "new"
 
-    raw: dict
-    status: str = "created"
+    @property
+    def job(self):
+        return Job(str(self.id), self.created_at, self.started_at, self.token)
+
+
+@dataclass(eq=False)
+class Box:
+    """A container, and the process in it."""
+
+    container: Container
+    restarts: bool = True
     started: float = 0.0
-    started_at: float = 0.0
-    exit_code: int = 0
-    doomed: bool = False
     ready: bool = False
+    # How its boot goes wrong, if it does: "exit", "oom" or "hang".
+    defect: str | None = None
+    frozen: bool = False
+    never_exits: bool = False
     signalled: float | None = None
     connection: int = 0
-    token: str = ""
-    # By job: when it was taken, and for how long it runs.
-    jobs: dict = field(default_factory=dict)
+    # The calls with which it still waits for jobs while frozen.
+    pending_calls: int = 0
+    jobs: list = field(default_factory=list)
+    children: list = field(default_factory=list)
+    swallowed: list = field(default_factory=list)
+    # The event log: time, event, execution and mode.
     log: list = field(default_factory=list)
 
-    def __post_init__(self):
-        self.id, self.name = self.raw["Id"], self.raw["Name"].lstrip("/")
-        self.labels, env = self.raw["Config"]["Labels"], parse_env(self.raw["Config"]["Env"])
-        self.restart = self.raw["HostConfig"].get("RestartPolicy", {"Name": "unless-stopped"})
-        self.is_worker = self.labels[marks.SERVICE] == "worker"
-        self.extra = self.labels.get(marks.KIND) == marks.Kind.EXTRA
-        self.concurrency = int(env.get("N8N_CONCURRENCY_PRODUCTION_LIMIT", 0))
-        self.timeout = int(env.get("N8N_GRACEFUL_SHUTDOWN_TIMEOUT", 30))
-        self.address = self.raw["NetworkSettings"]["Networks"][NETWORK]["IPAddress"]
+    def change(self, **fields):
+        self.container = replace(self.container, **fields)
+
+    @property
+    def name(self):
+        return self.container.name
+
+    @property
+    def is_worker(self):
+        return self.container.service == "worker"
 
     @property
     def live(self):
-        return self.status == "running" and self.signalled is None
+        return self.container.running and self.signalled is None
+
+    @property
+    def concurrency(self):
+        return int(self.container.env["N8N_CONCURRENCY_PRODUCTION_LIMIT"])
 
 
 class World:
-    def __init__(self, clock, replicas=1, concurrency=2, timeout=300):
-        self.clock, self.numbers = clock, itertools.count(10)
-        self.boxes, self.events, self.harm = {}, [], []
-        self.waiting, self.arrivals, self.redis_up = deque(), 0, True
-        self.hold = ("", 0.0)
-        # Whether each of the next boots fails.
-        self.dooms = deque()
-        env = {"EXECUTIONS_MODE": "queue", "QUEUE_BULL_REDIS_HOST": "redis"}
-        worker_env = env | {
-            "N8N_CONCURRENCY_PRODUCTION_LIMIT": concurrency,
-            "N8N_GRACEFUL_SHUTDOWN_TIMEOUT": timeout,
-        }
-        worker = {"image": IMAGE, "environment": worker_env, "command": ["worker"]}
-        members = [("redis", {"image": "redis"}, 1), ("n8n", worker | {"command": []}, 1)]
-        for member in members + [("worker", worker, n + 1) for n in range(replicas)]:
-            box = self.add(inspection(*member))
+    """Is its own clock."""
+
+    def __init__(self, replicas=1, concurrency=2, timeout=3, runner=False, webhook=False):
+        self._steps, self.wall_offset = 10_000, EPOCH
+        self.numbers = itertools.count(10)
+        self.boxes, self.staged, self.events, self.harm = {}, {}, [], []
+        self.waiting, self.executions, self.redis_up = deque(), {}, True
+        self.fence, self.cordoned = ("", 0.0), frozenset()
+        self.arrivals, self.unawaited_published = 0, True
+        # How each of the next boots of an n8n process goes wrong; None for not at all.
+        self.defects = deque()
+        self.after_step = lambda: None
+        env = {"N8N_CONCURRENCY_PRODUCTION_LIMIT": str(concurrency)}
+        shape = {"workers": replicas, "timers": timeout, "runner": runner, "webhook": webhook}
+        definition = shapes.definition(worker_env=env, worker={"volumes": None}, **shape)
+        for container in DescribedRuntime(definition).containers("shop"):
+            box = self.add(replace(container, config_hash="first"))
             self.start(box)
-            box.started, box.started_at = 0.0, clock.time() - clock.monotonic()
-            box.ready = member[0] != "redis"
+            box.change(started_at=EPOCH)
+            box.started, box.ready = 0.0, True
+        self.events.clear()
+
+    def monotonic(self):
+        return self._steps * STEP
+
+    def time(self):
+        return self.monotonic() + self.wall_offset
+
+    def sleep(self, seconds):
+        for _ in range(max(1, round(seconds / STEP))):
+            self._steps += 1
+            for box in list(self.boxes.values()):
+                self._run(box)
+            self._hand_out_jobs()
+            self.after_step()
+
+    def of(self, service):
+        return [box for box in self.boxes.values() if box.container.service == service]
 
     @property
     def workers(self):
-        return [box for box in self.boxes.values() if box.is_worker]
+        return self.of("worker")
 
     @property
     def serving(self):
         return [box for box in self.workers if box.live and box.ready]
 
     @property
-    def held(self):
-        return self.hold[1] > self.clock.monotonic()
+    def fenced(self):
+        return self.fence[1] > self.monotonic()
 
     @property
     def unfinished(self):
-        return len(self.waiting) + sum(len(box.jobs) for box in self.workers)
+        return sum(e.status in ("new", "running") for e in self.executions.values())
 
-    def enqueue(self, count, seconds):
+    def runners_of(self, worker):
+        running = (box for box in self.of("runner") if box.container.running)
+        answering = worker.container.network_answering
+        return [box for box in running if answering(broker_host(box.container), box.container)]
+
+    def enqueue(self, count, seconds, child_seconds=0.0):
         for _ in range(count):
             self.arrivals += 1
-            self.waiting.append((str(self.arrivals), self.clock.time(), seconds))
+            self.waiting.append(self._new_execution(seconds, child_seconds))
 
-    def add(self, raw):
-        raw["NetworkSettings"]["Networks"][NETWORK]["IPAddress"] = f"10.0.0.{next(self.numbers)}"
-        box = self.boxes[raw["Id"]] = Box(raw)
+    def _new_execution(self, seconds, child_seconds=0.0):
+        execution = Execution(len(self.executions) + 1, seconds, child_seconds, self.time())
+        return self.executions.setdefault(execution.id, execution)
+
+    def add(self, container):
+        names = container.networks[NETWORK].names
+        endpoint = Endpoint((f"10.0.0.{next(self.numbers)}",), names)
+        box = self.boxes[container.id] = Box(replace(container, networks={NETWORK: endpoint}))
         return box
 
-    def announce(self, action, box, **attributes):
-        at, actor = self.clock.time(), {"ID": box.id, "Attributes": box.labels | attributes}
-        self.events.append({"Action": action, "Actor": actor, "time": at, "timeNano": at * 1e9})
+    def announce(self, box, change=Change.OTHER):
+        container = box.container
+        self.events.append(ContainerEvent(change, container.id, self.time(), container.made_by_us))
 
     def start(self, box):
-        box.status, box.ready, box.signalled = "running", False, None
-        box.started, box.started_at = self.clock.monotonic(), self.clock.time()
-        box.connection, box.token = next(self.numbers), f"token-{next(self.numbers)}"
-        box.doomed = bool(self.dooms) and self.dooms.popleft()
-        self.announce("start", box)
+        box.change(status=Status.RUNNING, started_at=self.time(), exit_code=0, oom_killed=False)
+        box.started, box.ready, box.signalled, box.log = self.monotonic(), False, None, []
+        box.connection, box.frozen = next(self.numbers), False
+        is_n8n = box.container.service in ("main", "worker", "webhook")
+        box.defect = self.defects.popleft() if is_n8n and self.defects else None
+        self.announce(box, Change.STARTED)
 
-    def end(self, box, exit_code):
-        box.status, box.exit_code, box.ready, box.jobs = "exited", exit_code, False, {}
-        self.announce("die", box)
+    def end(self, box, exit_code, oom=False, restarting=False):
+        """Jobs that it held are failed at once, where n8n takes 90 s."""
+        status = Status.RESTARTING if restarting else Status.EXITED
+        box.change(status=status, exit_code=exit_code, oom_killed=oom)
+        for execution in (*box.jobs, *box.children):
+            execution.status = "crashed"
+        box.ready, box.jobs, box.children, box.started = False, [], [], self.monotonic()
+        self.announce(box)
+
+    def stop_as_the_user(self, *services):
+        for box in (box for service in services for box in self.of(service)):
+            if box.container.running:
+                self.announce(box, Change.STOP_REQUESTED)
+                self.end(box, 0)
+
+    def freeze(self, box):
+        box.frozen, box.pending_calls = True, box.concurrency - len(box.jobs)
 
     def signal(self, box):
-        now = self.clock.monotonic()
+        young = any(self.time() - job.started_at < REGISTRATION_SECONDS for job in box.jobs)
         if box.signalled is not None:
             self.harm.append(f"{box.name} was signalled twice")
-        if not self.held or any(now - at < REGISTRATION_SECONDS for at, _ in box.jobs.values()):
+        if box.is_worker and (not self.fenced or young):
             self.harm.append(f"{box.name} was signalled while it could be taking a job")
-        box.signalled, box.connection = now, next(self.numbers)
+        if box.children or any(job.child_seconds for job in box.jobs):
+            self.harm.append(f"{box.name} was signalled with a sub-workflow to run")
+        box.signalled, box.connection = self.monotonic(), next(self.numbers)
 
-    def step(self):
-        now = self.clock.monotonic()
-        for box in self.workers:
-            if box.status != "running":
-                continue
-            box.jobs = {job: run for job, run in box.jobs.items() if sum(run) > now}
-            if box.signalled is not None:
-                self._shut_down(box, now - box.signalled)
-            elif box.ready:
-                self._take_jobs(box)
-            elif now - box.started >= BOOT_SECONDS and box.doomed:
-                self.end(box, 1)
-            else:
-                box.ready = now - box.started >= BOOT_SECONDS and self.redis_up
+    def _run(self, box):
+        now, container = self.monotonic(), box.container
+        if container.status is Status.RESTARTING and now - box.started > 1:
+            self.start(box)
+            box.change(restart_count=container.restart_count + 1)
+        if not container.running or box.frozen:
+            return
+        for running, mode in ((box.jobs, "webhook"), (box.children, "integrated")):
+            for execution in [each for each in running if each.ends <= now]:
+                if execution.child_seconds:
+                    child = self._new_execution(execution.child_seconds)
+                    self._begin(box, child, box.children, "integrated")
+                running.remove(execution)
+                execution.status = "success"
+                box.log.append((self.time(), "success", execution.id, mode))
+        if box.signalled is not None:
+            self._shut_down(box, now - box.signalled)
+        elif not box.ready and now - box.started >= BOOT_SECONDS:
+            if box.defect in ("exit", "oom"):
+                restarting = box.restarts and not container.mark
+                self.end(box, 1, oom=box.defect == "oom", restarting=restarting)
+            box.ready = self.redis_up and not box.defect
 
     def _shut_down(self, box, since_signal):
-        if box.jobs and since_signal > box.timeout:
+        if box.jobs and since_signal > int(box.container.env["N8N_GRACEFUL_SHUTDOWN_TIMEOUT"]):
             self.harm.append(f"{box.name} cut its jobs off at its shutdown timeout")
             self.end(box, 1)
-        elif not box.jobs and since_signal >= EXIT_SECONDS:
+        elif not box.jobs and since_signal >= EXIT_SECONDS and not box.never_exits:
             self.end(box, 0)
 
-    def _take_jobs(self, box):
-        while self.waiting and self.redis_up and not self.held and len(box.jobs) < box.concurrency:
-            job_id, enqueued_at, seconds = self.waiting.popleft()
-            job = Job(job_id, enqueued_at, self.clock.time(), box.token)
-            box.jobs[job] = (self.clock.monotonic(), seconds)
-            box.log.append(f"Worker started execution {job_id} (job {job_id})")
+    def _begin(self, box, execution, running, mode):
+        if execution.status != "new":
+            self.harm.append(f"execution {execution.id} was started twice")
+        execution.started_at, execution.ends = self.time(), self.monotonic() + execution.seconds
+        execution.status, execution.token = "running", f"token-{box.container.run_id}"
+        running.append(execution)
+        box.log.append((self.time(), "started", execution.id, mode))
 
-
-def _conflict(why):
-    response = Response()
-    response.status_code = 409
-    return APIError(why, response, why)
-
-
-def _stamp(unix_time):
-    return datetime.fromtimestamp(unix_time, UTC).isoformat()
-
-
-class Engine:
-    """Every change takes a moment, so a daemon can tick or die between any two."""
-
-    base_url, api_version, timeout = "", "", 1
-
-    def __init__(self, world):
-        self._world = world
-
-    def _find(self, identity):
-        if identity not in self._world.boxes:
-            raise NotFound(identity)
-        return self._world.boxes[identity]
-
-    def reach(self, identity):
-        self._world.clock.sleep(CALL_SECONDS)
-        return self._find(identity)
-
-    def _require_free(self, name):
-        if any(box.name == name for box in self._world.boxes.values()):
-            raise _conflict(f"{name} is in use")
-
-    def ping(self):
-        return True
-
-    def events(self, since, until=None, **_):
-        events = self._world.events
-        return list(events) if until else self._stream(events, since)
-
-    def _stream(self, events, since):
-        for index in itertools.count(sum(event["time"] < since for event in events)):
-            self._world.clock.wait_for(lambda index=index: len(events) > index)
-            yield events[index]
-
-    def containers(self, filters, **_):
-        wanted = filters["label"] if isinstance(filters["label"], list) else [filters["label"]]
-        labels = parse_env(wanted).items()
-        boxes = (box for box in self._world.boxes.values() if labels <= box.labels.items())
-        return [{"Id": box.id, "Labels": box.labels} for box in boxes]
-
-    def inspect_container(self, identity):
-        box = self._find(identity)
-        state = {"Status": box.status, "StartedAt": _stamp(box.started_at), "Pid": 0}
-        return box.raw | {
-            "Name": f"/{box.name}",
-            "RestartCount": 0,
-            "State": state | {"ExitCode": box.exit_code, "OOMKilled": False},
-            "HostConfig": box.raw["HostConfig"] | {"RestartPolicy": box.restart},
-        }
-
-    def inspect_image(self, name):
-        return {"Id": f"sha256:{hashlib.sha256(name.encode()).hexdigest()}"}
-
-    def logs(self, identity, tail, **_):
-        return "\n".join(self._find(identity).log[-tail:]).encode()
-
-    def head(self, url, params, **_):
-        return SimpleNamespace(ok=params["path"] == compile_cache.FOLDER)
-
-    def get_archive(self, identity, path):
-        raise NotFound(path)
-
-    def exec_create(self, *_, **__):
-        return {"Id": "exec"}
-
-    def exec_start(self, *_, **__):
-        """Only the sweep of n8n's crash marker comes this way, and nothing here has one."""
-
-    def create_container_from_config(self, body, name):
-        world = self._world
-        world.clock.sleep(CALL_SECONDS)
-        self._require_free(name)
-        raw = inspection("worker", {"image": IMAGE, "command": ["worker"]}, next(world.numbers))
-        config = {k: v for k, v in body.items() if k not in ("HostConfig", "NetworkingConfig")}
-        raw |= {"Name": f"/{name}", "Created": _stamp(world.clock.time()), "Config": config}
-        world.announce("create", world.add(raw | {"HostConfig": body["HostConfig"]}))
-        return {"Id": raw["Id"]}
-
-    def start(self, identity):
-        if (box := self.reach(identity)).status != "running":
-            self._world.start(box)
-
-    def rename(self, identity, name):
-        box = self.reach(identity)
-        self._require_free(name)
-        box.name = name
-        self._world.announce("rename", box)
-
-    def update_container(self, identity, restart_policy):
-        self.reach(identity).restart = restart_policy
-
-    def stop(self, identity, **_):
-        if (box := self.reach(identity)).status == "running":
-            if box.jobs:
-                self._world.harm.append(f"{box.name} was killed with jobs")
-            self._world.announce("kill", box, signal="15")
-            self._world.end(box, 143)
-
-    kill = stop
-
-    def remove_container(self, identity, force=False, **_):
-        box, world = self.reach(identity), self._world
-        if box.status == "running" and not force:
-            raise _conflict(f"{box.name} is running")
-        if box.jobs:
-            world.harm.append(f"{box.name} was removed with jobs")
-        if world.workers == [box]:
-            world.harm.append(f"{box.name} was removed, the last of its service")
-        del world.boxes[identity]
-        world.announce("destroy", box)
-
-
-class Queue(queue.Queue):
-    """Has no connection: each method that would use one is answered from the world."""
-
-    def __init__(self, world, endpoint):
-        self._world, self.endpoint = world, endpoint
-
-    def _reach(self):
-        if not self._world.redis_up:
-            raise QueueError(Fault.UNREACHABLE, "Redis does not answer.")
-        return self._world
-
-    def read(self, now):
-        world = self._reach()
-        jobs = tuple(job for box in world.workers for job in box.jobs)
-        oldest = max(0.0, now - world.waiting[0][1]) if world.waiting else 0.0
-        reading = QueueReading(
-            len(world.waiting), len(jobs), oldest, world.arrivals, held=world.held
-        )
-        return QueueState(reading, jobs, stranded=0)
-
-    def arrivals(self):
-        return self._reach().arrivals
-
-    def connections(self):
-        world = self._reach()
-        connected = (box for box in world.boxes.values() if box.ready)
-        now = world.clock.monotonic() - BOOT_SECONDS
-        return [
-            Connection(box.connection, box.address, int(now - box.started), box.is_worker)
-            for box in connected
-        ]
-
-    def execution_ids(self, jobs):
-        return [int(job.id) for job in jobs]
-
-    def hold(self, token, seconds):
-        world = self._reach()
-        if free := not world.held:
-            world.hold = (token, world.clock.monotonic() + seconds)
-        return free
-
-    def hold_left(self, token):
-        world = self._reach()
-        return max(0.0, world.hold[1] - world.clock.monotonic()) if world.hold[0] == token else 0.0
-
-    def release(self, token_start):
-        if (world := self._reach()).hold[0].startswith(token_start):
-            world.hold = ("", 0.0)
-        return 0
+    def _hand_out_jobs(self):
+        for box in self.workers:
+            box.pending_calls *= box.connection not in self.cordoned
+            while box.swallowed and box.container.running and not box.frozen:
+                self._begin(box, box.swallowed.pop(), box.jobs, "webhook")
+        while self.waiting and self.redis_up and not self.fenced:
+            free = [
+                box
+                for box in self.serving
+                if (box.pending_calls if box.frozen else len(box.jobs) < box.concurrency)
+            ]
+            if not free:
+                return
+            box = min(
+                free, key=lambda b: (b.connection in self.cordoned, not b.frozen, len(b.jobs))
+            )
+            if box.frozen:
+                box.pending_calls -= 1
+                box.swallowed.append(self.waiting.popleft())
+                self.executions[box.swallowed[-1].id].token = ""
+            else:
+                self._begin(box, self.waiting.popleft(), box.jobs, "webhook")

@@ -1,5 +1,6 @@
 """The workers as Redis sees them: which are connected, which hold jobs, and which ask for more."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -7,7 +8,7 @@ from n8n_scaler.controller.background_poll import BackgroundPoll
 from n8n_scaler.controller.services import Services
 from n8n_scaler.n8n.instance import Instance
 from n8n_scaler.n8n.job_owners import JobOwners
-from n8n_scaler.n8n.queue import Connection, Job, Queue
+from n8n_scaler.n8n.queue import Connection, Job, Queue, QueueState
 from n8n_scaler.n8n.readiness import match_connections, says_it_is_ready
 from n8n_scaler.runtime.container import Container, RunId, Status
 
@@ -26,11 +27,14 @@ class Consumers:
         self.remote: list[Connection] = []
         # Since when each has had a free slot and not asked for a job, in monotonic and Unix time.
         self.silent_since: dict[RunId, tuple[float, float]] = {}
+        # When each that is ready last proved that it holds no job which it has not started.
+        self.responded_at: dict[RunId, float] = {}
         self._ready_lines: BackgroundPoll[set[RunId]] = BackgroundPoll(services)
         self._token_search: BackgroundPoll[dict[RunId, str]] = BackgroundPoll(services)
         self._search_pace = FASTEST_SEARCH
 
-    def survey(self, queue: Queue, workers: Sequence[Instance], jobs: Sequence[Job]) -> None:
+    def survey(self, queue: Queue, workers: Sequence[Instance], state: QueueState) -> None:
+        jobs, backlog = state.jobs, state.reading.waiting > 0
         listed, now = queue.connections(), self._services.clock.time()
         running = [worker.container for worker in workers]
         self.listing = (listed, now)
@@ -40,24 +44,26 @@ class Consumers:
             self._ready_lines.request(partial(self._read_ready_lines, booting, now), 0.5)
         known = {*self.ready, *self.connections, *(self._ready_lines.latest() or ())}
         self.ready = known & {container.run_id for container in running}
-        before, self.silent_since = self.silent_since, {}
+        clock, silent, proved = self._services.clock.monotonic(), {}, {}
         for worker in workers:
-            run_id = worker.container.run_id
-            since = before.get(run_id, (self._services.clock.monotonic(), now))
-            if self._is_silent(worker, jobs, since[1], by_address):
-                self.silent_since[run_id] = since
-
-    def _is_silent(
-        self, worker: Instance, jobs: Sequence[Job], since: float, by_address: bool
-    ) -> bool:
-        container = worker.container
-        if container.status is Status.PAUSED:
-            return True
-        if not by_address or self.listing[0] is None or container.mark:
-            return False
-        starts = [j.started_at for j in self.owners.may_hold(container, jobs) if j.started_at]
-        asking = any(c.blocked for c in self.connections.get(container.run_id, ()))
-        return not asking and len(starts) < worker.concurrency and max(starts, default=0) < since
+            container, run_id = worker.container, worker.container.run_id
+            since = self.silent_since.get(run_id, (clock, now))
+            starts = [j.started_at for j in self.owners.may_hold(container, jobs) if j.started_at]
+            full, took_one = len(starts) >= worker.concurrency, max(starts, default=0) >= since[1]
+            known = run_id in self.owners.tokens
+            asking = any(connection.blocked for connection in self.connections.get(run_id, ()))
+            if asking or (known and (full or took_one)):
+                proved[run_id] = clock
+            # Without its token, these may be another's jobs. Under a backlog nobody is asking.
+            perhaps_busy = full or (took_one and backlog)
+            visible = by_address and listed is not None and not container.mark
+            mute = visible and run_id not in proved and not perhaps_busy
+            if mute or container.status is Status.PAUSED:
+                silent[run_id] = since
+        self.silent_since = silent
+        self.responded_at = {
+            r: proved.get(r, self.responded_at.get(r, -math.inf)) for r in self.ready
+        }
 
     def _read_ready_lines(self, booting: list[Container], now: float) -> set[RunId]:
         return {c.run_id for c in booting if says_it_is_ready(self._services.runtime, c, now)}

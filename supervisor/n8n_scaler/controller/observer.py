@@ -165,7 +165,7 @@ class Observer:
             booting = any(worker.container.run_id not in consumers.ready for worker in running)
             if booting or stack is not surveyed or clock.monotonic() - at >= pace:
                 self._meters.read(stack, clock.monotonic())
-                consumers.survey(self.queue, running, state.jobs)
+                consumers.survey(self.queue, running, state)
                 self._surveyed = (stack, clock.monotonic(), state.reading.arrivals)
         except QueueError as error:
             self.state, consumers.silent_since = None, {}

@@ -46,6 +46,7 @@ class Operation:
     goal: Goal = Goal.SERVE
     # The policy's reason for that goal; None for a rollout's.
     reason: Reason | None = None
+    extra: bool = False
     surge: bool = False
     # A rollout is to replace it, and may cut its work off.
     outdated: bool = False
@@ -59,6 +60,7 @@ class Operation:
 
     def follow(self, member: Member, now: float) -> None:
         container, before = member.container, self.run
+        self.extra = container.temporary
         if container.id != self._container_id:
             if self._container_id:
                 self.goal, self.outdated, self.force = Goal.SERVE, False, False

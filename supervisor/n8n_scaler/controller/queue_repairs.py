@@ -57,13 +57,13 @@ class QueueRepairs:
         """A job goes back only once no worker that could still start it is left."""
         observer, consumers = self._observer, self._observer.consumers
         observer.queue.reserve_unstarted()
-        listed = consumers.listing[0]
-        stopping = any(w.container.running and w.container.mark for w in observer.stack.workers)
-        if youngest < REQUEUE_AFTER or consumers.silent_since or stopping:
-            return
+        # Until the flush was over, a frozen worker still seemed to be asking for jobs.
+        flushed = observer.services.clock.monotonic() - youngest + REQUEUE_AFTER
+        listed, here = consumers.listing[0], consumers.responded_at.values()
+        visible = listed and observer.queue.sees_addresses(listed) and youngest > REQUEUE_AFTER + 1
         if (
-            observer.queue.sees_addresses(listed)
-            and listed
+            visible
+            and all(at > flushed for at in here)
             and all(c.blocked for c in consumers.remote)
         ):
             reserved = [job for job in observer.jobs if job.token == RESERVED]

@@ -59,12 +59,12 @@ class Reconciler:
     def collect(self) -> None:
         """Before the stack is read, so that no reading is older than a finished step."""
         self.failure = None
-        for name, operation in self.operations.items():
+        for operation in self.operations.values():
             if operation.step and operation.step[1].done():
                 (step, future), operation.step = operation.step, None
-                self._apply(name, operation, step, future.result())
+                self._apply(operation, step, future.result())
 
-    def _apply(self, name: str, operation: Operation, step: Step, result: Result) -> None:
+    def _apply(self, operation: Operation, step: Step, result: Result) -> None:
         run, now, observer = operation.run, self._now(), self.observer
         run.not_before, run.note = now + result.retry_after, result.note
         run.deferred_since = (run.deferred_since or now) if result.deferred else None
@@ -85,7 +85,7 @@ class Reconciler:
                 self.backoff.add(now, event.message, crash=True)
             elif event.kind is EventKind.BOOT_FAILED:
                 self.backoff.add(now, event.message, crash=False)
-                if operation.surge or name == self.surge.in_hand or step is Step.REPLACE:
+                if operation.surge or not operation.extra:
                     self.failure = event
 
     def follow(self) -> None:
@@ -152,7 +152,9 @@ class Reconciler:
         name, number = next(sidecar_repairs.free_names(observer.stack, service, self.operations))
         copy = copies.extra(spec.instance, concurrency, name, number)
         recount = observer.free_connections.latest(DATABASE_PACE) is None
-        operation = self.operations[name] = Operation(surge=surge, concurrency=concurrency)
+        operation = self.operations[name] = Operation(
+            extra=True, surge=surge, concurrency=concurrency
+        )
         work = partial(starts.start_extra, spec=spec, copy=copy, recount=recount)
         self._submit(operation, Step.START, work)
 
@@ -196,7 +198,7 @@ class Reconciler:
             ),
             signal_missing=run.signal_missing,
             needs_probe=self.role is not Role.WORKER,
-            runners_need_mending=ours and not changing and self._sidecars.need_mending(member),
+            runners_need_mending=ours and self._sidecars.need_mending(member),
             may_leave=self.surge.may_leave(member, operation),
             may_start=not changing,
         )
@@ -217,6 +219,9 @@ class Reconciler:
     def _is_due(self, step: Step, member: Member, operation: Operation) -> bool:
         if step is Step.CHECK_EXIT:
             return self._now() - (operation.run.marked_at or 0) >= FIRST_EXIT_CHECK
+        if step is Step.MEND_RUNNERS:
+            # A new worker takes jobs at once, so its runners cannot wait for Compose to finish.
+            return operation.run.booting or not self.observer.watcher.changing()
         if step is Step.SIGNAL:
             # One fence at a time.
             fencing = any(op.step and op.step[0] is step for op in self.operations.values())

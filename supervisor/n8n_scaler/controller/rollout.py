@@ -112,7 +112,7 @@ class Rollout:
         )
         if not old:
             self._in_hand = True
-            return member.predecessor is None and (state is State.READY or self._is_lost(member))
+            return member.predecessor is None and self._has_settled(member)
         if self.abandoned or self._was_stopped(member):
             return self._withdraw(pool, member)
         if self.goal.deploy:
@@ -130,12 +130,15 @@ class Rollout:
             self.stalled = f"{member.name} could not be drained in {span(stalled_for)}: {note}."
         return False
 
-    def _is_lost(self, new: Member) -> bool:
-        """A new main is not waited for once it has failed, nor anything that its owner stopped."""
+    def _has_settled(self, new: Member) -> bool:
+        """Any other takes its predecessor's place once it is ready, but a main does so at once."""
+        is_main, down = new.instance.role is Role.MAIN, not new.state.running
         if new.state is State.STOPPED:
             self.fail(f"Someone stopped {new.name} while it booted.")
-        self._skipped += self._failure is not None
-        return self._failure is not None
+        elif is_main and down and self._pools[Role.MAIN].operations[new.name].run.exit_reported:
+            self.fail(f"{new.name} did not come up.")
+        self._skipped += is_main and self._failure is not None
+        return not is_main or new.state is State.READY or self._failure is not None
 
     def _was_stopped(self, member: Member) -> bool:
         if self._observer.watcher.asked_to_stop(member.container, after=self._began):

@@ -48,8 +48,8 @@ def needed(
     own, repairs = sidecars_of(stack, owner), list[Repair]()
     for sidecar in own:
         inherited = on_trial and sidecar.created_at < owner.created_at
-        if stack.replacement_of(sidecar):
-            repairs += [] if on_trial else [partial(_remove, sidecar)]
+        if new := stack.replacement_of(sidecar):
+            repairs += [] if on_trial or not new.started_at else [partial(_remove, sidecar)]
         elif sidecar.made_by_us and sidecar.status is Status.CREATED:
             repairs.append(partial(_remove, sidecar))
         elif inherited:

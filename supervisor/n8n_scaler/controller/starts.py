@@ -101,8 +101,8 @@ def abort_boot(context: Context, instance: Instance, waited: float) -> None:
 def commit(context: Context, member: Member) -> None:
     stack = context.watcher.refresh()
     for sidecar in sidecars_of(stack, member.container):
-        if stack.replacement_of(sidecar):
-            context.remove(sidecar)
+        if new := stack.replacement_of(sidecar):
+            context.remove(sidecar if new.started_at else new)
     assert member.predecessor
     context.watcher.expect(member.predecessor)
     context.runtime.remove(member.predecessor)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from n8n_scaler.config.schema import Settings
 from n8n_scaler.domain import formatting
 from n8n_scaler.domain.decision import Blocker, Reason
-from n8n_scaler.domain.lifecycle import WorkerState
+from n8n_scaler.domain.lifecycle import Goal, WorkerState
 from n8n_scaler.domain.pool import Pool, Role
 from n8n_scaler.domain.readings import HostReading
 from n8n_scaler.domain.snapshot import Snapshot
@@ -53,7 +53,8 @@ def spare_memory(snapshot: Snapshot, host: HostReading, settings: Settings) -> i
 
 def _may_take_work(member: Worker) -> bool:
     # A cordoned one can be taken back without asking for room again.
-    return member.live or member.state is WorkerState.CORDONED or is_booting(member)
+    returning = member.goal is Goal.REPLACE and not member.extra
+    return member.live or member.state is WorkerState.CORDONED or returning
 
 
 def _growth(member: Worker, budget: int) -> int:

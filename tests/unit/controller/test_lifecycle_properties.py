@@ -1,168 +1,237 @@
-"""Policy and fleet together, through whatever may happen in whatever order."""
+"""The whole daemon, through whatever may happen in whatever order, and killed at any step."""
 
+import itertools
+import random
 from contextlib import suppress
+from dataclasses import fields
 
-from hypothesis import HealthCheck, Phase, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+import pytest
 
 from n8n_scaler.config.schema import Drain, ScaleIn, Settings, Workers
+from n8n_scaler.control.messages import Resume, Scale
+from n8n_scaler.controller import reconciler
 from n8n_scaler.domain.decision import Action
 from n8n_scaler.domain.errors import ScalerError
-from tests.support.daemon_on_fakes import Rehearsal
+from n8n_scaler.domain.lifecycle import TRANSITIONS, Conditions, Goal, State, Step, next_step
+from n8n_scaler.runtime.marks import Intent
+from tests.support.daemon_on_fakes import DaemonOnFakes
 
 MOST = 3
-# Each rule lets some time pass, so that the next one lands at any point of a start or a drain.
-moments = st.sampled_from([0.1, 0.3, 0.7, 1.5, 2.9, 4.3])
-# The workers that Compose made, the minimum, and their shutdown timeout.
-shapes = st.sampled_from([(1, 1, 3), (2, 1, 300), (1, 1, 300), (1, 0, 300), (2, 2, 3)])
-# In the background: the seconds between jobs, and how long each runs.
-streams = st.sampled_from([(5, 12), (0.3, 0.4), None])
 
 
-class FleetMachine(RuleBasedStateMachine):
-    stage = None
+class Story:
+    """Each event lets some time pass, so that the next lands at any point of a start or a drain."""
 
-    @initialize(shape=shapes, stream=streams)
-    def start(self, shape, stream):
-        replicas, self.fewest, timeout = shape
-        self.stream, self.next_job = stream, 0.0
-        config = Settings(
-            workers=Workers(min=self.fewest, max=MOST),
-            scale_in=ScaleIn(after=2.0, max_after=2.0),
-            drain=Drain(patience=8.0),
-        )
-        self.stage = Rehearsal(config, replicas=replicas, timeout=timeout)
-        self.world = self.stage.world
-        self.names = sorted(box.name for box in self.world.workers)
-        self.stage.after_step, self.stage.after_tick = self.step, self.check_decision
-        # The workers that must be ready, and the covers that may stand above the maximum.
-        self.floor, self.covers = self.fewest, 0
-        self.failed = False
+    def __init__(self, stage, rng, fewest):
+        self.stage, self.world, self.rng, self.fewest = stage, stage.world, rng, fewest
+        self.names = sorted(box.name for box in self.world.boxes.values())
+        stage.after_tick = self.check
 
-    @rule(count=st.sampled_from([12, 5, 1]), seconds=st.sampled_from([2, 0.2, 7]), then=moments)
-    def jobs_arrive(self, count, seconds, then):
-        self.world.enqueue(count, seconds)
-        self.wait(then)
+    def jobs_arrive(self):
+        choose = self.rng.choice
+        self.world.enqueue(choose([12, 5, 1]), choose([2, 0.2, 7]), choose([0, 0, 4]))
 
-    @rule(seconds=st.sampled_from([3, 8]))
-    def time_passes(self, seconds):
-        self.wait(seconds)
+    def a_boot_will_fail(self):
+        if not self.world.defects:
+            defect = self.rng.choice(["exit", "oom", "hang"])
+            self.world.defects.extend([None] * self.rng.randint(0, 2) + [defect])
 
-    @precondition(lambda self: not self.world.dooms)
-    @rule(after_good_boots=st.integers(0, 1))
-    def a_boot_will_fail(self, after_good_boots):
-        self.world.dooms.extend([False] * after_good_boots + [True])
+    def something_dies(self):
+        """By preference something new, since that is the harder case."""
+        boxes = [*self.world.workers, *self.world.of("runner"), *self.world.of("main")]
+        running = [
+            b
+            for b in boxes
+            if b.container.running and (b.container.service != "main" or not b.ready)
+        ]
+        if running:
+            box = self.rng.choice([b for b in running if not b.ready] or running)
+            restarting = box.restarts and not box.container.mark and self.rng.random() < 0.3
+            self.world.end(box, 137, oom=self.rng.random() < 0.4, restarting=restarting)
 
-    @precondition(lambda self: self.world.serving)
-    @rule(which=st.integers(0, MOST), then=moments)
-    def a_worker_crashes(self, which, then):
-        running = [box for box in self.world.workers if box.status == "running"]
-        self.world.end(running[which % len(running)], 137)
-        self.floor = 0
-        self.wait(then)
+    def the_user_stops_and_starts_the_workers(self):
+        self.world.stop_as_the_user("worker")
+        self.stage.run(self.rng.choice([1, 6]))
+        if self.rng.random() < 0.5:
+            self.a_deploy_starts()
+            self.stage.run(3)
+        self.start_as_the_user("worker")
 
-    @rule(seconds=moments)
-    def the_queue_is_unreadable(self, seconds):
-        self.world.redis_up = False
-        self.wait(seconds)
-        self.world.redis_up = True
+    def start_as_the_user(self, service):
+        boxes = self.world.of(service)
+        replaced = {box.container.replaces for box in boxes}
+        for box in boxes:
+            container = box.container
+            if not (container.running or container.temporary or container.id in replaced):
+                self.world.start(box)
 
-    @rule(seconds=moments)
-    def the_cpu_is_unreadable(self, seconds):
-        usual, self.stage.host.cpu_percent = self.stage.host.cpu_percent, None
-        self.wait(seconds)
-        self.stage.host.cpu_percent = usual
+    def a_reading_is_missing(self):
+        if self.rng.random() < 0.5:
+            self.world.redis_up = False
+        else:
+            self.stage.host.cpu_percent = None
+        self.stage.run(self.rng.choice([0.3, 3]))
+        self.world.redis_up, self.stage.host.cpu_percent = True, 20.0
 
-    @precondition(lambda self: not self.stage.daemon.fleet.rollout)
-    @rule(then=moments)
-    def a_rollout_starts(self, then):
-        settled = self.settled()
+    def the_count_is_set(self):
+        self.stage.daemon.obey(self.rng.choice([Scale(0), Scale(1), Scale(MOST), Resume()]), {})
+
+    def a_restart_starts(self):
         with suppress(ScalerError):
             self.stage.restart()
-            self.covers += 1
-            self.floor = len(self.world.serving) if settled else 0
-        self.wait(then)
 
-    @rule(mid_drain=st.booleans(), then=moments)
-    def the_daemon_is_replaced(self, mid_drain, then):
-        if mid_drain:
-            self.wait(6, lambda: any(box.jobs and not box.live for box in self.world.workers))
-        if not self.settled():
-            self.floor = 0
-        # One that was marked and never signalled goes back into service.
-        self.covers += sum(box.live and "_" in box.name for box in self.world.workers)
-        self.stage.replace_daemon()
-        self.wait(then)
+    def a_deploy_starts(self):
+        if not self.stage.daemon.rollouts.current:
+            services = self.rng.choice([("worker",), ("main", "worker")])
+            with suppress(ScalerError):
+                self.stage.deploy(*services, config_hash=f"hash-{self.rng.random()}")
 
-    def wait(self, seconds, until=lambda: False):
-        self.failed = True
-        reached = self.stage.run(seconds, until)
-        self.failed = False
-        return reached
+    def the_daemon_will_be_killed(self):
+        self.stage.runtime.kill_after = self.stage.runtime.changes + self.rng.randint(1, 9)
 
-    def settled(self):
-        workers = self.world.workers
-        at_rest = all(box in self.world.serving or "_parked_" in box.name for box in workers)
-        unmarked = not any("_" in box.name for box in self.world.serving)
-        return at_rest and unmarked and not self.stage.daemon.fleet.tasks.busy
-
-    def check_decision(self):
-        decision = self.stage.decision
+    def check(self):
+        assert not self.world.harm, self.world.harm[0]
         if not self.world.redis_up or self.stage.host.cpu_percent is None:
-            assert decision.action is not Action.SCALE_IN, "scaled in on an unknown reading"
-        self.covers += decision.action is Action.REPLACE
+            assert self.stage.decision.action is not Action.SCALE_IN, "scaled in on an unknown"
+        # One is the surge worker, and one a former surge worker that is still being drained.
+        assert sum(box.container.running for box in self.world.workers) <= MOST + 2
 
-    def step(self):
-        if self.stream and (now := self.stage.clock.monotonic()) >= self.next_job:
-            self.next_job = now + self.stream[0]
-            self.world.enqueue(1, self.stream[1])
-        self.check_stack()
-
-    def check_stack(self):
+    def is_as_written(self):
         world = self.world
-        assert not world.harm, world.harm[0]
-        live, ready = sum(box.live for box in world.workers), len(world.serving)
-        rolling = self.stage.daemon.fleet.rollout
-        if not rolling:
-            self.floor = min(self.floor, self.fewest)
-        if any(box.doomed for box in world.workers if not box.extra):
-            self.floor = 0
-        assert live <= MOST + self.covers, "above the maximum"
-        assert not rolling or ready >= self.floor, "ready capacity dipped in a rollout"
-        assert live >= self.floor, "below the minimum"
-        if self.settled():
-            self.floor, self.covers = min(ready, self.fewest), max(0, live - MOST)
-
-    def as_written(self):
-        workers = self.world.workers
+        parked = [box for box in world.workers if not box.container.running]
         return (
-            self.settled()
-            and not self.world.unfinished
-            and len(self.world.serving) == self.fewest
-            and sorted(box.name.partition("_parked_")[0] for box in workers) == self.names
-            and all(box.restart["Name"] == "unless-stopped" for box in self.world.serving)
+            not (world.unfinished or self.stage.daemon.busy)
+            and sorted(box.name for box in world.boxes.values()) == self.names
+            and len(world.serving) == self.fewest
+            and all(box.container.mark and box.container.mark.intent == "parked" for box in parked)
+            and not any(box.container.mark for box in world.boxes.values() if box.container.running)
+            and all(len(world.runners_of(box)) == len(world.of("runner")) for box in world.serving)
         )
 
-    def teardown(self):
+    def settle(self):
         """Left in peace, every job runs and the stack returns to what Compose made."""
-        if self.stage:
-            with self.stage:
-                if not self.failed:
-                    self.stream = None
-                    self.world.dooms.clear()
-                    assert self.wait(400, self.as_written), self.stage.decision.message
+        self.world.defects.clear()
+        self.stage.daemon.obey(Resume(), {})
+        self.stage.run(12)
+        self.start_as_the_user("main")
+        self.start_as_the_user("worker")
+        assert self.stage.run(900, self.is_as_written), self.stage.log[-3000:]
 
 
-TestFleet = FleetMachine.TestCase
-TestFleet.settings = settings(
-    max_examples=40,
-    stateful_step_count=20,
-    derandomize=True,
-    database=None,
-    # Shrinking takes minutes, and a story this short reads well enough as it is.
-    phases=[Phase.generate],
-    report_multiple_bugs=False,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
+def settings_for(fewest):
+    workers = Workers(min=fewest, max=MOST, boot_timeout=5.0)
+    return Settings(workers=workers, scale_in=ScaleIn(2.0, 2.0), drain=Drain(patience=8.0))
+
+
+def play(seed):
+    rng = random.Random(seed)
+    replicas, fewest, runner = rng.choice(
+        [(1, 1, True), (2, 1, False), (1, 0, True), (2, 2, False)]
+    )
+    with DaemonOnFakes(settings_for(fewest), replicas=replicas, runner=runner) as stage:
+        story = Story(stage, rng, fewest)
+        events = [
+            *[story.jobs_arrive, story.something_dies, story.the_daemon_will_be_killed] * 2,
+            story.a_boot_will_fail,
+            story.the_user_stops_and_starts_the_workers,
+            story.a_reading_is_missing,
+            story.the_count_is_set,
+            story.a_restart_starts,
+            story.a_deploy_starts,
+        ]
+        for _ in range(20):
+            rng.choice(events)()
+            stage.run(rng.choice([0.1, 0.6, 1.5, 2.9, 4.3, 8]))
+        story.settle()
+
+
+def lose_a_new_main_unseen(ending):
+    """Chance rarely hits the instant in which the old main is still there beside the new."""
+    with DaemonOnFakes(settings_for(1)) as stage:
+        world = stage.world
+        stage.deploy("main", config_hash="second")
+        assert stage.run(20, until=lambda: len(world.of("main")) == 2)
+        new = world.of("main")[1]
+        if ending is None:
+            stage.runtime.mark(new.container, Intent.REPLACING)
+        world.end(new, 1, **ending or {})
+        stage.replace_daemon()
+        stage.run(10)
+        assert [box.container.config_hash for box in world.of("main")] == ["second"]
+
+
+@pytest.fixture
+def steps_taken(monkeypatch):
+    taken = {(State.GONE, Step.START)}
+
+    def recording(state, goal, conditions):
+        step = next_step(state, goal, conditions)
+        taken.add((state, step))
+        return step
+
+    monkeypatch.setattr(reconciler, "next_step", recording)
+    return taken
+
+
+def test_no_story_costs_an_execution_and_together_they_take_every_transition(steps_taken):
+    for seed in range(45):
+        try:
+            play(seed)
+        except AssertionError as error:
+            error.add_note(f"seed {seed}")
+            raise
+    for ending in ({}, {"oom": True}, {"restarting": True}, None):
+        lose_a_new_main_unseen(ending)
+    assert TRANSITIONS.keys() - steps_taken == set()
+
+
+def scale_out_and_in(stage):
+    stage.world.enqueue(8, seconds=3, child_seconds=2)
+
+
+def park_and_wake(stage):
+    stage.daemon.obey(Scale(0), {})
+    stage.run(8)
+    stage.world.enqueue(1, seconds=1)
+
+
+def restart(stage):
+    stage.world.enqueue(1, seconds=6)
+    stage.restart()
+
+
+def failing_restart(stage):
+    stage.world.defects.extend([None, "exit"])
+    stage.restart()
+
+
+def deploy(stage):
+    stage.deploy("main", "worker", "runner")
+
+
+@pytest.mark.parametrize(
+    "begin", [scale_out_and_in, park_and_wake, restart, failing_restart, deploy]
 )
+def test_a_daemon_killed_after_any_one_change_leaves_what_the_next_finishes(begin):
+    for change in itertools.count(1):
+        with DaemonOnFakes(settings_for(1), runner=True) as stage:
+            story, (old,) = Story(stage, None, 1), stage.world.workers
+            stage.runtime.kill_after = change
+            begin(stage)
+            stage.run(15)
+            story.settle()
+            if begin in (restart, deploy):
+                assert old not in stage.world.workers, change
+            if not stage.deaths:
+                break
+    assert change > 8
+
+
+def test_every_step_that_can_be_chosen_is_in_the_table():
+    chosen = set()
+    for flags in itertools.product([False, True], repeat=len(fields(Conditions))):
+        conditions = Conditions(*flags)
+        for state, goal in itertools.product(set(State) - {State.GONE}, Goal):
+            chosen.add((state, next_step(state, goal, conditions)))
+    steps = {pair for pair in chosen if pair[1] not in (None, Step.REPORT_EXIT)}
+    assert steps | {(State.GONE, Step.START)} == TRANSITIONS.keys()

@@ -161,6 +161,11 @@ class DockerRuntime:
 
     @translated()
     def stop(self, container: Container, seconds: int) -> None:
+        if not seconds:
+            # Unlike a stop, a kill leaves no event that a later daemon would take for the user's.
+            with suppress(APIError):
+                self._api.kill(container.id)
+                return
         with suppress(NotFound):
             self._api.stop(container.id, timeout=seconds)
 
