@@ -41,7 +41,7 @@ class Rollout:
         tell: Callable[[Event], None],
     ) -> None:
         self.goal, self._observer, self._pools, self._tell = goal, observer, pools, tell
-        self.step = "starting"
+        self.step = ""
         # Neither is stored: cutting work off is never left to a daemon that nobody watches.
         self.force = self.cancelled = False
         # Why it has not moved for `drain.patience`.

@@ -112,5 +112,5 @@ class DecisionContext:
         return self.hold(blocker.reason, blocker.message)
 
     def held_by_rollout(self) -> Decision:
-        step = (self.snapshot.rollout or "starting").rstrip(".")
-        return self.hold(Reason.ROLLOUT, f"a rollout is under way ({step}).")
+        step = (self.snapshot.rollout or "its start").rstrip(".")
+        return self.hold(Reason.ROLLOUT, f"a rollout is under way, at {step}.")

@@ -87,4 +87,5 @@ def _at_rest(context: DecisionContext) -> Decision:
     if context.booting:
         booting = formatting.count(context.booting, "worker")
         return context.hold(Reason.BOOTING, f"{context.load}, with {booting} booting.")
-    return context.hold(Reason.STEADY, f"{context.load}.")
+    draining = f", with {len(context.draining)} more draining" if context.draining else ""
+    return context.hold(Reason.STEADY, f"{context.load}{draining}.")

@@ -109,9 +109,12 @@ def test_nothing_is_added_or_drained_on_a_host_that_cannot_be_read(trouble):
 @pytest.mark.parametrize("reason", [Reason.VERSION_MISMATCH, Reason.CANNOT_COPY])
 def test_a_deploy_is_not_advised_while_one_runs(reason, queue):
     blocked = {"no_starts": Blocker(reason, "Run `n8n-scaler deploy`."), "workers": FULL}
-    decision = Story().at(0, queue=queue, rollout="replacing main", **blocked)
+    decision = Story().at(0, queue=queue, rollout="main-1 (1 of 2): booting", **blocked)
     assert decision.reason is Reason.ROLLOUT
-    assert decision.message == "Holding at 1 worker: a rollout is under way (replacing main)."
+    assert (
+        decision.message
+        == "Holding at 1 worker: a rollout is under way, at main-1 (1 of 2): booting."
+    )
 
 
 def test_scale_out_goes_on_in_a_rollout():
