@@ -15,6 +15,8 @@ class Process:
 
     def __init__(self, command, log_file, **options):
         self._log_file = log_file
+        # A shell's background job ignores SIGINT and passes that on, which would disable Ctrl-C.
+        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         with log_file.open("w") as output:
             self.popen = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options
