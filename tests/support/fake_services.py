@@ -27,6 +27,7 @@ class FakeRuntime:
     def __init__(self, world):
         self._world = world
         self.changes, self.kill_after = 0, None
+        self.refused_service = None
         self.not_copyable, self.logs_are_readable = None, True
 
     @contextmanager
@@ -96,6 +97,8 @@ class FakeRuntime:
         with self._changing():
             if any(b.name == copy.name and not b.container.mark for b in world.boxes.values()):
                 raise NameTaken(copy.name)
+            if source.service == self.refused_service:
+                raise RuntimeRefused("Docker refused: no space left on device")
             written, lasting = source.env_as_written(source.env), copy.kind is Kind.REPLACEMENT
             names = (copy.name, *[source.service] * lasting)
             new = replace(

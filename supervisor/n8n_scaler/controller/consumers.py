@@ -50,9 +50,9 @@ class Consumers:
             since = self.silent_since.get(run_id, (clock, now))
             starts = [j.started_at for j in self.owners.may_hold(container, jobs) if j.started_at]
             full, took_one = len(starts) >= worker.concurrency, max(starts, default=0) >= since[1]
-            known = run_id in self.owners.tokens
+            identified = run_id in self.owners.tokens
             asking = any(connection.blocked for connection in self.connections.get(run_id, ()))
-            if asking or (known and (full or took_one)):
+            if asking or (identified and (full or took_one)):
                 proved[run_id] = clock
             # Without its token, these may be another's jobs. Under a backlog nobody is asking.
             perhaps_busy = full or (took_one and backlog)

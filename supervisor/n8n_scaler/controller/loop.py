@@ -177,7 +177,9 @@ class Daemon:
         for member in pool.members:
             run = pool.operations[member.name].run
             why = None if extras else why_it_must_stay(self.observer.stack, member)
-            if why := why or (run.note if run.cordoned_at and run.deferred_since else None):
+            if why := why or (
+                run.note if run.state is WorkerState.CORDONED and run.deferred_since else None
+            ):
                 return Blocker(
                     Reason.DRAIN_DEFERRED, f"{member.name} cannot be stopped now: {why}."
                 )
@@ -256,7 +258,7 @@ class Daemon:
     def close(self) -> None:
         deadline = self._clock.monotonic() + CLOSING_PATIENCE
         for pool in self.pools.values():
-            while any(op.step for op in pool.operations.values()):
+            while any(op.task for op in pool.operations.values()):
                 if self._clock.monotonic() > deadline:
                     break
                 self._clock.sleep(0.05)

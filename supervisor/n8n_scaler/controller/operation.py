@@ -15,7 +15,10 @@ class Run:
     """Holds for one run of one container. Times are monotonic seconds."""
 
     id: RunId | None = None
-    not_before: float = 0.0
+    # As at the last tick.
+    state: State | None = None
+    # When each step that has asked for a pause may be taken again.
+    retry_at: dict[Step, float] = field(default_factory=dict)
     note: str | None = None
     booting: bool = False
     # Its end, and the restart that began it, if any, have been reported.
@@ -39,6 +42,15 @@ class Run:
         return 0.0
 
 
+@dataclass(frozen=True)
+class Task:
+    """A step under way. Its result is about this run, though another may have begun since."""
+
+    step: Step
+    run: Run
+    future: Future[Result]
+
+
 @dataclass
 class Operation:
     """Goes by the member's name, so it spans a replacement, and one step runs on it at a time."""
@@ -53,7 +65,7 @@ class Operation:
     force: bool = False
     # Of an extra that is yet to be created.
     concurrency: int | None = None
-    step: tuple[Step, Future[Result]] | None = None
+    task: Task | None = None
     run: Run = field(default_factory=Run)
     _container_id: str | None = None
     _restart_count: int = 0
@@ -67,9 +79,15 @@ class Operation:
             self._container_id, self._restart_count = container.id, container.restart_count
         if container.run_id != before.id:
             restarted = container.restart_count > self._restart_count and not before.exit_reported
-            self.run = Run(container.run_id, before.not_before, restart_reported=not restarted)
+            self.run = Run(container.run_id, restart_reported=not restarted)
             self._restart_count = container.restart_count
         run = self.run
+        if member.state is State.STOPPED and run.state is not State.STOPPED:
+            # Its owner's stop outranks whatever we had in mind for it.
+            self.goal, run.cordoned_at = Goal.SERVE, None
+        elif member.state.failed and self.goal is Goal.PARK:
+            self.goal = Goal.SERVE
+        run.state = self.state_of(member)
         run.booting |= member.state is State.STARTING and container.made_by_us
         if member.state is State.STOPPING and run.marked_at is None:
             run.marked_at = now

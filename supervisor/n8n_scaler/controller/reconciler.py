@@ -7,19 +7,21 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from n8n_scaler.controller import drain, exits, sidecar_repairs, starts
+from n8n_scaler.controller import sidecar_repairs, starts
+from n8n_scaler.controller.conditions import conditions_of
 from n8n_scaler.controller.crash_backoff import CrashBackoff
-from n8n_scaler.controller.drain_watch import drain_options, follow_drain, is_worth_a_look
+from n8n_scaler.controller.dispatch import work_for
+from n8n_scaler.controller.drain_watch import follow_drain, is_worth_a_look
 from n8n_scaler.controller.members import Member
 from n8n_scaler.controller.observer import DATABASE_PACE, Observer
-from n8n_scaler.controller.operation import Operation, Run
+from n8n_scaler.controller.operation import Operation, Run, Task
 from n8n_scaler.controller.sidecar_watch import SidecarWatch
-from n8n_scaler.controller.step import Context, Result, carry_out
+from n8n_scaler.controller.step import Context, DrainProgress, carry_out
 from n8n_scaler.controller.surge import Surge
 from n8n_scaler.domain.decision import Action, Decision, Reason
 from n8n_scaler.domain.events import Event, EventKind
 from n8n_scaler.domain.formatting import span
-from n8n_scaler.domain.lifecycle import Conditions, Goal, State, Step, next_step
+from n8n_scaler.domain.lifecycle import Goal, State, Step, next_step
 from n8n_scaler.domain.pool import Pool, Role
 from n8n_scaler.domain.snapshot import Snapshot
 from n8n_scaler.domain.worker import Worker
@@ -27,6 +29,7 @@ from n8n_scaler.n8n import copies
 
 # Most workers have exited by then.
 FIRST_EXIT_CHECK = 2.0
+_IN_TRANSIT = (State.STARTING, State.CORDONED, State.STOPPING, State.DRAINED)
 
 
 class Reconciler:
@@ -50,8 +53,7 @@ class Reconciler:
 
     @property
     def busy(self) -> bool:
-        operations = self.operations.values()
-        return any(op.step or op.run.booting or op.run.cordoned_at for op in operations)
+        return any(op.task or op.run.state in _IN_TRANSIT for op in self.operations.values())
 
     def _now(self) -> float:
         return self.observer.services.clock.monotonic()
@@ -60,13 +62,16 @@ class Reconciler:
         """Before the stack is read, so that no reading is older than a finished step."""
         self.failure = None
         for operation in self.operations.values():
-            if operation.step and operation.step[1].done():
-                (step, future), operation.step = operation.step, None
-                self._apply(operation, step, future.result())
+            if (task := operation.task) and task.future.done():
+                operation.task = None
+                self._apply(operation, task)
 
-    def _apply(self, operation: Operation, step: Step, result: Result) -> None:
-        run, now, observer = operation.run, self._now(), self.observer
-        run.not_before, run.note = now + result.retry_after, result.note
+    def _apply(self, operation: Operation, task: Task) -> None:
+        step, run, result = task.step, task.run, task.future.result()
+        now, observer = self._now(), self.observer
+        if result.retry_after:
+            run.retry_at[step] = now + result.retry_after
+        run.note = result.note
         run.deferred_since = (run.deferred_since or now) if result.deferred else None
         run.drain, run.signal_missing = result.drain or run.drain, result.signal_missing
         if result.free_connections is not None:
@@ -97,14 +102,14 @@ class Reconciler:
                 operation.follow(member, now)
                 if operation.run.booting and member.state is State.READY:
                     self._note_ready(member, operation.run)
-            elif not operation.step:
+            elif not operation.task:
                 self.surge.member_left(name, self.operations.pop(name))
 
     def _note_ready(self, member: Member, run: Run) -> None:
         run.booting = False
         took = self.observer.services.clock.time() - member.container.started_at
         # A main that was ready long before this daemon began has only now been asked.
-        if self.role is Role.WORKER or member.predecessor or took < 60:
+        if self.role is Role.WORKER or Step.CHECK_READY in run.retry_at:
             self.backoff.booted()
             message = f"{member.name} is ready after {span(took)}."
             self.tell(Event(EventKind.WORKER_READY, message, worker=member.name))
@@ -125,7 +130,7 @@ class Reconciler:
         workers += [
             Worker(name, State.STARTING, op.concurrency, extra=True, active_jobs=0, surge=op.surge)
             for name, op in self.operations.items()
-            if name not in present and op.step and op.step[0] is Step.START
+            if name not in present and op.task and op.task.step is Step.START
         ]
         return replace(pool, members=tuple(workers))
 
@@ -163,45 +168,12 @@ class Reconciler:
         for member in self.members:
             operation = self.operations[member.name]
             follow_drain(self.observer, member, operation, self.tell)
-            if operation.step is None:
-                state, goal = operation.state_of(member), operation.goal_of(member)
-                if step := next_step(state, goal, self._conditions(member, operation)):
-                    self._take(step, member, operation)
-
-    def _conditions(self, member: Member, operation: Operation) -> Conditions:
-        observer, container, run = self.observer, member.container, operation.run
-        state, changing = member.state, observer.watcher.changing()
-        # What happens to a main is its owner's business, unless we have just replaced it.
-        ours = (
-            self.role is not Role.MAIN or run.booting or bool(container.mark or member.predecessor)
-        )
-        if state is State.STOPPED:
-            ended = run.booting and not (changing or observer.watcher.asked_to_stop(container))
-        else:
-            ended = not state.running
-        on_probation = container.temporary or member.predecessor or self.role is Role.MAIN
-        age = observer.services.clock.time() - container.started_at
-        late = age > observer.boot_timeout(self.role)
-        siblings = (m for m in self.members if m.container.service == container.service)
-        return Conditions(
-            extra=container.temporary,
-            marked=container.mark is not None and not (member.parked and not container.running),
-            on_trial=member.predecessor is not None,
-            irreversible=self.role is Role.MAIN,
-            last_of_service=container.temporary
-            and state is not State.CREATED
-            and len(list(siblings)) == 1,
-            unreported_exit=ours
-            and ((ended and not run.exit_reported) or not run.restart_reported),
-            boot_failed=bool(
-                on_probation and (late or (container.restart_count and member.predecessor))
-            ),
-            signal_missing=run.signal_missing,
-            needs_probe=self.role is not Role.WORKER,
-            runners_need_mending=ours and self._sidecars.need_mending(member),
-            may_leave=self.surge.may_leave(member, operation),
-            may_start=not changing,
-        )
+            if operation.task:
+                continue
+            may_leave = self.surge.may_leave(member, operation)
+            given = conditions_of(self.observer, self._sidecars, member, operation.run, may_leave)
+            if step := next_step(operation.state_of(member), operation.goal_of(member), given):
+                self._take(step, member, operation)
 
     def _take(self, step: Step, member: Member, operation: Operation) -> None:
         run, now = operation.run, self._now()
@@ -212,9 +184,10 @@ class Reconciler:
                 self.tell(Event(EventKind.NOTICE, message, worker=member.name))
             self._wake()
         elif step is Step.UNCORDON:
-            operation.run = Run(run.id, drain=run.drain)
-        elif now >= run.not_before and self._is_due(step, member, operation):
-            self._submit(operation, step, self._work(step, member, operation))
+            operation.run = Run(run.id, drain=DrainProgress(run.drain.log))
+        elif now >= run.retry_at.get(step, 0) and self._is_due(step, member, operation):
+            work = work_for(step, self.observer, member, operation, self._sidecars.silent)
+            self._submit(operation, step, work)
 
     def _is_due(self, step: Step, member: Member, operation: Operation) -> bool:
         if step is Step.CHECK_EXIT:
@@ -224,40 +197,11 @@ class Reconciler:
             return operation.run.booting or not self.observer.watcher.changing()
         if step is Step.SIGNAL:
             # One fence at a time.
-            fencing = any(op.step and op.step[0] is step for op in self.operations.values())
+            fencing = any(op.task and op.task.step is step for op in self.operations.values())
             return not fencing and is_worth_a_look(self.observer, member, operation)
         return True
 
-    def _work(self, step: Step, member: Member, operation: Operation) -> Callable[[Context], None]:
-        observer, run = self.observer, operation.run
-        instance, container, now = member.instance, member.container, self._now()
-        progress, booting, marked_at = run.drain, run.booting, run.marked_at
-        options = drain_options(observer, member, operation)
-        silent, spec = self._sidecars.silent, observer.specs.for_copy_of(observer.stack, instance)
-        began = run.cordoned_at or marked_at
-        took, patience = began and now - began, observer.boot_timeout(self.role)
-        report = partial(exits.report_failure, member=member, booting=booting)
-        if member.state is State.DRAINED:
-            report = partial(exits.report_drain, member=member, progress=progress, took=took)
-        steps: dict[Step, Callable[[Context], None]] = {
-            Step.CHECK_READY: lambda c: starts.check_ready(c, instance),
-            Step.ABORT_BOOT: lambda c: starts.abort_boot(c, instance, patience),
-            Step.MEND_RUNNERS: lambda c: sidecar_repairs.mend(c, container.id, silent),
-            Step.SIGNAL: lambda c: drain.signal(c, instance, options, progress),
-            Step.CHECK_EXIT: lambda c: exits.check_exit(
-                c, instance, options, progress, now - (marked_at or now)
-            ),
-            Step.UNMARK: lambda c: starts.unmark(c, container),
-            Step.REPORT_EXIT: report,
-            Step.DISCARD: lambda c: starts.discard(c, container),
-            Step.PARK: lambda c: starts.park(c, container),
-            Step.REPLACE: lambda c: starts.replace(c, member, spec),
-            Step.COMMIT: lambda c: starts.commit(c, member),
-            Step.REVERT: lambda c: starts.revert(c, member),
-        }
-        return steps[step]
-
     def _submit(self, operation: Operation, step: Step, work: Callable[[Context], None]) -> None:
         future = self.observer.services.submit(partial(carry_out, work, self.observer.context()))
-        operation.step = (step, future)
+        operation.task = Task(step, operation.run, future)
         future.add_done_callback(lambda _: self._wake())

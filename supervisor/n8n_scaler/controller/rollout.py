@@ -149,7 +149,7 @@ class Rollout:
     def _withdraw(self, pool: Reconciler, member: Member) -> bool:
         """What has been signalled cannot be taken back, and is seen through."""
         operation = pool.operations[member.name]
-        if operation.step or member.marked_goal is not Goal.SERVE or member.state is State.STARTING:
+        if operation.task or member.marked_goal is not Goal.SERVE or member.state is State.STARTING:
             return False
         if operation.goal is Goal.REPLACE and not operation.reason:
             pool.set_goal(member.name, Goal.SERVE)

@@ -22,6 +22,7 @@ from n8n_scaler.controller.state import State
 from n8n_scaler.controller.surge import why_it_must_stay
 from n8n_scaler.domain.errors import ScalerError
 from n8n_scaler.domain.events import Event, EventKind, Level
+from n8n_scaler.domain.lifecycle import WorkerState
 from n8n_scaler.domain.pool import Role
 from n8n_scaler.runtime.container import Container
 from n8n_scaler.runtime.errors import RuntimeFailure
@@ -133,6 +134,7 @@ class Rollouts:
 
     def advance(self) -> None:
         if not (rollout := self.current):
+            self._unstage()
             return
         lines = len(self._lines)
         if outcome := rollout.advance():
@@ -162,10 +164,14 @@ class Rollouts:
     def _unstage(self) -> None:
         """They stay for as long as they are the only definition that matches the main."""
         observer = self._observer
+        if not observer.specs.staged:
+            return
         observer.specs = specs = replace(observer.specs, deploying=frozenset())
         own = [i for i in observer.stack.instances if not i.container.temporary]
         needed = any(specs.for_copy_of(observer.stack, i).instance is not i for i in own)
-        if specs.staged and not needed:
+        if not needed and all(
+            main.state is WorkerState.READY for main in observer.members[Role.MAIN]
+        ):
             observer.specs = Specs()
             self._unstaging = observer.services.submit(self._remove_staged)
 

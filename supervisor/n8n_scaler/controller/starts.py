@@ -16,6 +16,7 @@ from n8n_scaler.domain.formatting import span
 from n8n_scaler.domain.pool import Role
 from n8n_scaler.n8n import copies
 from n8n_scaler.n8n.instance import Instance
+from n8n_scaler.n8n.readiness import says_it_is_ready
 from n8n_scaler.n8n.serving import is_serving
 from n8n_scaler.runtime.container import Container
 from n8n_scaler.runtime.errors import RuntimeRefused
@@ -57,12 +58,11 @@ def _launch(context: Context, spec: WorkerSpec, copy: Copy) -> Container | None:
         start(context, source, new)
         sidecar_repairs.mend(context, new.id)
     except RuntimeRefused as error:
-        new = new and runtime.inspect(new.id)
-        if new and new.started_at:
-            # Its runner is tried again; if it has exited, the next step reports that better.
-            raise
-        if new:
-            context.remove(new)
+        if new and (new := runtime.inspect(new.id)):
+            if new.started_at and not new.running:
+                return new  # The next step reports its exit better.
+            # It is seconds from its first job, which would fail without a runner.
+            _kill_and_discard(context, new)
         context.fail(copy.name, f"{copy.name} could not be started. {error}")
         return None
     return new
@@ -81,12 +81,9 @@ def check_ready(context: Context, instance: Instance) -> None:
 
 def abort_boot(context: Context, instance: Instance, waited: float) -> None:
     container = instance.container
-    if instance.role is Role.WORKER:
-        # Behind NAT its connection may have been taken for another worker's.
-        jobs = context.queue.read(context.clock.time()).jobs
-        if context.owners.read_logs(context.runtime, [container], jobs):
-            context.result.ready = True
-            return
+    if _may_be_serving(context, instance):
+        context.result.ready = True
+        return
     message = f"{container.name} was not ready after {span(waited)}."
     if container.restart_count:
         message = f"{container.name} exited while booting."
@@ -96,6 +93,17 @@ def abort_boot(context: Context, instance: Instance, waited: float) -> None:
     else:
         context.runtime.mark(container, Intent.DRAINING)
         context.stop(container, 0)
+
+
+def _may_be_serving(context: Context, instance: Instance) -> bool:
+    """A daemon that has just started has not seen it become ready."""
+    if instance.role is not Role.WORKER:
+        return is_serving(context.runtime, instance)
+    connections = context.queue.connections()
+    certain = connections is not None and context.queue.sees_addresses(connections)
+    return not certain and says_it_is_ready(
+        context.runtime, instance.container, context.clock.time()
+    )
 
 
 def commit(context: Context, member: Member) -> None:
@@ -110,11 +118,15 @@ def commit(context: Context, member: Member) -> None:
 
 def revert(context: Context, member: Member) -> None:
     assert member.predecessor
-    # It is marked first, so that its restart policy cannot bring it back meanwhile.
-    context.runtime.mark(member.container, Intent.DRAINING)
-    context.stop(member.container, 0)
-    discard(context, member.container)
+    _kill_and_discard(context, member.container)
     _bring_back(context, member.instance, member.predecessor)
+
+
+def _kill_and_discard(context: Context, container: Container) -> None:
+    """For one that never became ready. The mark keeps its restart policy from bringing it back."""
+    context.runtime.mark(container, Intent.DRAINING)
+    context.stop(container, 0)
+    discard(context, container)
 
 
 def _bring_back(context: Context, like: Instance, old: Container) -> None:

@@ -79,7 +79,7 @@ class Surge:
             operation = reconciler.operations[member.name]
             to_replace = operation.goal_of(member) is Goal.REPLACE
             returning = member.predecessor or member.state in (State.CREATED, State.STARTING)
-            if member.name == self.in_hand and (to_replace or returning or operation.step):
+            if member.name == self.in_hand and (to_replace or returning or operation.task):
                 return member
             stays = to_replace and why_it_must_stay(reconciler.observer.stack, member)
             if member.predecessor or (to_replace and not (stays and member.state.running)):
@@ -115,7 +115,7 @@ class Surge:
             operation = self._pool.operations[worker.name]
             spare = worker.state in (State.READY, State.CORDONED) and operation.goal is Goal.REMOVE
             sound = not (worker.stale or worker.unresponsive_seconds or operation.outdated)
-            if spare and sound and not operation.step:
+            if spare and sound and not operation.task:
                 operation.goal, operation.surge = Goal.SERVE, True
                 return worker.name
         return None

@@ -97,7 +97,8 @@ def _parse(text: str, before: EventLog, since: float) -> EventLog:
         if name == "failed":
             last_failure = max(last_failure, at)
     complete_since = datetime.fromisoformat(oldest).timestamp() if oldest else 0.0
-    if before.position != EventLog.position:
+    if complete_since <= before.last_event:
+        # What has been rotated away was read before it went.
         complete_since = before.complete_since
     inode, size = position.split()
     return EventLog(unfinished, last_event, last_failure, complete_since, (inode, size))

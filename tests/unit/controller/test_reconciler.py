@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from n8n_scaler.config.schema import Drain, ScaleIn, Settings, Workers
+from n8n_scaler.config.schema import Drain, Recycle, ScaleIn, Settings, Workers
 from n8n_scaler.control.messages import Resume, Scale
 from n8n_scaler.domain.decision import Reason
 from n8n_scaler.domain.events import EventKind
@@ -197,3 +197,22 @@ def test_a_view_that_nothing_confirms_is_no_reading():
         stage.world.sleep(60)
         stage.daemon.tick()
         assert stage.decision.reason is Reason.DOCKER_UNREACHABLE
+
+
+def test_an_extra_whose_runner_cannot_be_made_never_takes_a_job():
+    with DaemonOnFakes(SETTINGS, runner=True) as stage:
+        stage.runtime.refused_service = "runner"
+        stage.world.enqueue(30, seconds=5)
+        assert not stage.run(20, until=lambda: len(stage.world.serving) > 1)
+        assert stage.decision.reason is Reason.CRASH_LOOP
+        assert "no space left" in stage.decision.message
+
+
+def test_a_worker_that_its_owner_stops_while_it_is_recycled_stays_stopped():
+    with DaemonOnFakes(replace(SETTINGS, recycle=Recycle(age=1002.0))) as stage:
+        world = stage.world
+        world.enqueue(1, seconds=600)
+        assert stage.run(15, until=lambda: world.cordoned)
+        world.stop_as_the_user("worker")
+        assert not stage.run(30, until=lambda: any(box.live for box in world.workers))
+        assert not stage.daemon.busy
