@@ -39,7 +39,7 @@ def test_extras_a_parked_worker_a_drain_a_pause_and_the_history_are_picked_up(
     stack, scaler, make_scaler, released
 ):
     stack.start(concurrency=2, timers=300, services={"other": shapes.worker_service(2, 300)})
-    before, originals = layout(stack), stack.ids("worker", "other")
+    before = layout(stack)
     old = make_scaler(stack.name, executable=released)
     old.env = scaler.env
     old.start(EAGER)
@@ -77,6 +77,6 @@ def test_extras_a_parked_worker_a_drain_a_pause_and_the_history_are_picked_up(
 
     scaler.run("resume", check=True)
     wait_for_layout(stack, before)
-    assert stack.ids("worker", "other") == originals
+    assert running.id in stack.ids("worker", "other")
     stack.burst(4, 0, "code")
     stack.assert_nothing_lost()

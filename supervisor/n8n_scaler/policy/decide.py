@@ -12,13 +12,13 @@ from n8n_scaler.policy.admission import HOST_UNKNOWN
 from n8n_scaler.policy.bounds import bounds
 from n8n_scaler.policy.context import DecisionContext
 from n8n_scaler.policy.scale_in import scale_in
-from n8n_scaler.policy.scale_out import scale_out, take_back
+from n8n_scaler.policy.scale_out import scale_out, take_back, wake_in_place_of_extra
 from n8n_scaler.policy.state import PolicyState
 
 Rule = Callable[[DecisionContext], Decision | None]
 
 _HEALING = (heal.revive, heal.replace_stuck, heal.report_unresponsive, heal.report_stall)
-_SCALING = (take_back, scale_out, heal.retire_stale, scale_in, heal.recycle)
+_SCALING = (take_back, scale_out, heal.retire_stale, scale_in, wake_in_place_of_extra, heal.recycle)
 _UNREADABLE = Blocker(Reason.QUEUE_UNREADABLE, "the queue cannot be read.")
 
 

@@ -4,13 +4,14 @@ import math
 
 from n8n_scaler.domain import formatting
 from n8n_scaler.domain.decision import Action, Decision, Reason
+from n8n_scaler.domain.lifecycle import WorkerState
 from n8n_scaler.domain.readings import HostReading
 from n8n_scaler.policy import admission
 from n8n_scaler.policy.boots import free_turns
 from n8n_scaler.policy.bounds import default_max, serialises
 from n8n_scaler.policy.context import DecisionContext
 from n8n_scaler.policy.cpu import MOMENT
-from n8n_scaler.policy.members import can_be_taken_back
+from n8n_scaler.policy.members import can_be_taken_back, is_available
 from n8n_scaler.policy.worker_cpu import usable_cores
 
 # A last worker may be waiting, as it stops, for an error workflow that nobody takes.
@@ -67,6 +68,20 @@ def scale_out(context: DecisionContext) -> Decision | None:
         return refusal if context.queue.waiting else None
     reason, why = _why_demand(context)
     return _add(context, host, reason, why, _widths(context, missing_slots)[: room.members])
+
+
+def wake_in_place_of_extra(context: DecisionContext) -> Decision | None:
+    """At the minimum no scale-in would ever give the stack its own worker back."""
+    snapshot, bounds = context.snapshot, context.bounds
+    parked = next((w for w in context.members if w.state is WorkerState.PARKED), None)
+    extra = next((w for w in context.members if w.extra and is_available(w)), None)
+    at_rest = not (snapshot.no_starts or snapshot.rollout is not None or context.booting)
+    if not (parked and extra and at_rest and context.count == bounds.min and _free_places(context)):
+        return None
+    if admission.why_no_room(snapshot, snapshot.workers, context.settings):
+        return None
+    message = f"Waking {parked.name}, so that the extra {extra.name} can go."
+    return context.act(Action.SCALE_OUT, Reason.BELOW_MIN, message, (context.cost.concurrency,))
 
 
 def _why_minimum(context: DecisionContext) -> str:

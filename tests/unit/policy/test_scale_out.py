@@ -174,3 +174,9 @@ def test_the_last_worker_is_taken_back_for_a_job_and_not_without_one():
     parking = (cordoned("own", extra=False, goal=Goal.PARK),)
     assert {decision.action for decision in story.during(0, 60, workers=parking)} == {HOLD}
     assert story.at(61, queue=jobs(active=1)).target == "own"
+
+
+@pytest.mark.parametrize(("most", "action"), [(3, OUT), (1, HOLD)])
+def test_a_parked_worker_is_woken_where_an_extra_makes_up_the_minimum(most, action):
+    members = (stopped(WorkerState.PARKED), worker("extra", extra=True))
+    assert Story(workers=Workers(min=1, max=most)).at(0, workers=members).action is action
