@@ -58,7 +58,9 @@ class Leftovers:
 
 def _remove(orphans: list[Container], context: Context) -> None:
     for orphan in orphans:
-        context.remove(orphan)
+        # Killed: if it is a stray copy of Postgres, a clean shutdown would write to the live data.
+        context.stop(orphan, 0)
+        context.runtime.remove(orphan)
 
 
 def _restore(worker: Instance, sidecars: list[Container], context: Context) -> None:

@@ -19,7 +19,7 @@ from n8n_scaler.controller.sidecar_watch import SidecarWatch
 from n8n_scaler.controller.step import Context, DrainProgress, carry_out
 from n8n_scaler.controller.surge import Surge
 from n8n_scaler.domain.decision import Action, Decision, Reason
-from n8n_scaler.domain.events import Event, EventKind
+from n8n_scaler.domain.events import Event, EventKind, Level
 from n8n_scaler.domain.formatting import span
 from n8n_scaler.domain.lifecycle import Goal, State, Step, next_step
 from n8n_scaler.domain.pool import Pool, Role
@@ -43,7 +43,7 @@ class Reconciler:
         self.role, self.observer, self.tell, self._wake = role, observer, tell, wake
         self.operations: dict[str, Operation] = {}
         self.backoff, self.surge = CrashBackoff(), Surge(self)
-        # Why a surge worker or a replacement did not boot, during this tick.
+        # Why a surge worker or a replacement failed, during this tick.
         self.failure: Event | None = None
         self._sidecars = SidecarWatch(observer)
 
@@ -85,13 +85,14 @@ class Reconciler:
             operation.goal, run.cordoned_at = Goal.SERVE, None
         for event in result.events:
             self.tell(event)
+            of_replacement = event.kind is EventKind.BOOT_FAILED and not operation.extra
+            if of_replacement or (operation.surge and event.level is Level.ERROR):
+                self.failure = event
             # Workers exit when Redis is away, which says nothing about the next start.
             if event.kind is EventKind.WORKER_CRASHED and observer.state:
                 self.backoff.add(now, event.message, crash=True)
             elif event.kind is EventKind.BOOT_FAILED:
                 self.backoff.add(now, event.message, crash=False)
-                if operation.surge or not operation.extra:
-                    self.failure = event
 
     def follow(self) -> None:
         """After the stack is read."""

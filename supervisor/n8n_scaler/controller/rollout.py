@@ -163,7 +163,9 @@ class Rollout:
         )
         for pool in self._pools.values():
             for name, operation in pool.operations.items():
+                # The last of its service stays, even when stopped.
                 leaving = operation.goal is Goal.REMOVE and operation.reason is None
+                leaving &= operation.task is not None or operation.run.state is not State.STOPPED
                 if operation.surge or (leaving and operation.run.stalled_for(now) <= patience):
                     self.step = f"{name} (the surge worker): {operation.run.note or 'draining'}"
                     return True

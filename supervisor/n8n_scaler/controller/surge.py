@@ -64,10 +64,9 @@ class Surge:
         self.in_hand = member.name if member else None
         states = {m.name: m.state for m in reconciler.members}
         for name, operation in operations.items():
-            down = name in states and not states[name].live
             if operation.surge and not (member or self.keep):
                 reconciler.set_goal(name, Goal.REMOVE)
-            operation.surge &= not down and operation.goal is Goal.SERVE
+            operation.surge &= operation.goal is Goal.SERVE
         if member and pool:
             self._cover(member, snapshot, pool, states)
         else:

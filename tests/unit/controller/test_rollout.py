@@ -214,3 +214,12 @@ def test_a_deploy_replaces_a_worker_that_is_stopped():
         stage.deploy("worker")
         assert stage.outcome().ok
         assert [box.container.config_hash for box in world.workers] == ["second"] * 2
+
+
+def test_a_surge_worker_that_fails_to_boot_ends_the_deploy_before_any_worker_is_touched():
+    with DaemonOnFakes(SETTINGS, runner=True) as stage:
+        world, before = stage.world, ids(stage.world, "worker", "runner")
+        world.defects.extend(["exit"] * 50)
+        stage.deploy("worker")
+        assert "shop-worker-2 exited while booting" in stage.outcome(within=20).message
+        assert (ids(world, "worker", "runner"), world.staged) == (before, {})
