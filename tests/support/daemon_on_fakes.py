@@ -9,6 +9,7 @@ from functools import partial
 from unittest import mock
 
 from n8n_scaler.control.messages import FollowRollout, StartRollout
+from n8n_scaler.controller.commands import obey
 from n8n_scaler.controller.loop import Daemon, Mode
 from n8n_scaler.controller.services import Services, settle
 from n8n_scaler.controller.watcher import PING_EVERY, Watcher
@@ -117,8 +118,11 @@ class DaemonOnFakes(ExitStack):
     def log(self):
         return "\n".join(event.message for event in self.events)
 
+    def ask(self, request):
+        return obey(self.daemon, request, self.daemon.rollouts.read_staged())
+
     def restart(self, force=False):
-        self._rollout = self.daemon.obey(StartRollout(deploy=False, force=force), {}).id
+        self._rollout = self.ask(StartRollout(deploy=False, force=force)).id
 
     def deploy(self, *services, **changes):
         """Stages these services with the given fields of their containers changed."""
@@ -129,10 +133,10 @@ class DaemonOnFakes(ExitStack):
                 old, created_at=self.world.time(), **fresh | changes
             )
         request = StartRollout(deploy=True, force=False)
-        self._rollout = self.daemon.obey(request, self.daemon.rollouts.read_staged()).id
+        self._rollout = self.ask(request).id
 
     def follow(self, cancel=False):
-        return self.daemon.obey(FollowRollout(self._rollout, 0, cancel), {})
+        return self.ask(FollowRollout(self._rollout, 0, cancel))
 
     def outcome(self, within=120):
         assert self.run(within, until=lambda: self.follow().outcome), self.follow().step

@@ -1,11 +1,13 @@
 """What the service runs once its daemon has stopped."""
 
 from contextlib import closing, suppress
+from functools import partial
 
 from n8n_scaler.cli.options import Options
 from n8n_scaler.config.schema import Settings
 from n8n_scaler.control.server import ControlServer
 from n8n_scaler.controller import retire as handing_back
+from n8n_scaler.controller.commands import handle
 from n8n_scaler.controller.loop import Mode, fence_owner
 from n8n_scaler.controller.service import assemble
 from n8n_scaler.domain.errors import ScalerError, UsageError
@@ -40,6 +42,6 @@ def retire(options: Options) -> int:
         with closing(control), closing(daemon):
             daemon.listeners = [Log("text")]
             daemon.tick()
-            control.serve(daemon.handle)
+            control.serve(partial(handle, daemon))
             handing_back.retire(daemon)
     return 0

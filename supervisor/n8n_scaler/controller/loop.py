@@ -1,7 +1,6 @@
 """The tick: observe, decide, reconcile, record. Only its thread changes the daemon's state."""
 
 import math
-import os
 import queue
 import uuid
 from collections.abc import Callable
@@ -13,19 +12,6 @@ from functools import partial
 
 from n8n_scaler.config import paths
 from n8n_scaler.config.schema import Settings
-from n8n_scaler.control.messages import (
-    DaemonStatus,
-    Done,
-    FollowRollout,
-    GetStatus,
-    Pause,
-    Reply,
-    Request,
-    Resume,
-    Scale,
-    StartRollout,
-    Status,
-)
 from n8n_scaler.controller import status
 from n8n_scaler.controller.leftovers import Leftovers
 from n8n_scaler.controller.observer import Observer
@@ -33,14 +19,13 @@ from n8n_scaler.controller.peers import Peers
 from n8n_scaler.controller.queue_repairs import QueueRepairs
 from n8n_scaler.controller.reconciler import Reconciler
 from n8n_scaler.controller.rollouts import Rollouts
-from n8n_scaler.controller.services import Services, settle
+from n8n_scaler.controller.services import Services, T, settle
 from n8n_scaler.controller.state import State
 from n8n_scaler.controller.surge import why_it_must_stay
 from n8n_scaler.controller.watcher import Watcher
 from n8n_scaler.domain.decision import Blocker, Decision, Reason
 from n8n_scaler.domain.errors import ScalerError
 from n8n_scaler.domain.events import Event, EventKind, Level
-from n8n_scaler.domain.formatting import count, span
 from n8n_scaler.domain.lifecycle import WorkerState
 from n8n_scaler.domain.pool import Role
 from n8n_scaler.domain.snapshot import Snapshot
@@ -51,7 +36,6 @@ from n8n_scaler.policy.calendar import Calendar
 from n8n_scaler.policy.decide import decide
 from n8n_scaler.policy.processors import ProcessorState, decide_processors
 from n8n_scaler.policy.state import PolicyState
-from n8n_scaler.runtime.container import Container
 from n8n_scaler.telemetry.announcer import Announcer
 from n8n_scaler.telemetry.listener import Listener
 
@@ -94,7 +78,7 @@ class Daemon:
         self._leftovers, self._peers = Leftovers(observer, self._tell), Peers(observer, owner)
         self._calendar, self._announcer = Calendar(settings), Announcer(not acting)
         self._policy, self._processor_policy = PolicyState(), ProcessorState()
-        self._began = self._last_work = self._clock.monotonic()
+        self.began = self._last_work = self._clock.monotonic()
         self._saved_at = -math.inf
         self._after_tick: list[Future[None]] = []
 
@@ -116,6 +100,19 @@ class Daemon:
 
     def warn(self, message: str) -> None:
         self.emit(Event(EventKind.NOTICE, message, Level.WARNING))
+
+    def call(self, work: Callable[[], T]) -> Future[T]:
+        """From any thread: has the loop's own do it."""
+        future: Future[T] = Future()
+        self._inbox.put(partial(settle, future, work))
+        return future
+
+    def await_tick(self) -> None:
+        """From any other thread."""
+        ticked: Future[None] = Future()
+        self._inbox.put(partial(self._after_tick.append, ticked))
+        self.wake()
+        ticked.result()
 
     def wake(self) -> None:
         """Safe in a signal handler."""
@@ -270,59 +267,3 @@ class Daemon:
         self._read_inbox()
         for listener in self.listeners:
             listener.close()
-
-    def handle(self, request: Request) -> Reply:
-        """Answers the control socket, on its threads."""
-        if isinstance(request, GetStatus):
-            return self._status()
-        deploying = isinstance(request, StartRollout) and request.deploy
-        obey = partial(self.obey, request, self.rollouts.read_staged() if deploying else {})
-        reply: Future[Reply] = Future()
-        self._inbox.put(partial(settle, reply, obey))
-        if isinstance(request, FollowRollout) or reply.exception():
-            return reply.result()
-        # So that a `status` right after an order shows it.
-        ticked: Future[None] = Future()
-        self._inbox.put(partial(self._after_tick.append, ticked))
-        self.wake()
-        ticked.result()
-        return reply.result()
-
-    def _status(self) -> Status:
-        assert self.latest, "the socket is served only after the first tick"
-        (stack, snapshot, decision), now = self.latest, self._clock.monotonic()
-        about = DaemonStatus(
-            running=self.mode is Mode.SCALE,
-            pid=os.getpid(),
-            uptime_seconds=round(now - self._began),
-            reading_age_seconds=round(now - snapshot.now, 1),
-            rollout=snapshot.rollout,
-        )
-        return status.describe(stack, snapshot, decision, self.observer.settings, about)
-
-    def obey(self, request: Request, staged: dict[str, Container]) -> Reply:
-        """On the loop's thread."""
-        state = self.state
-        match request:
-            case FollowRollout():
-                return self.rollouts.follow(request)
-            case StartRollout():
-                if blind := self.latest and self.latest[1].blind:
-                    raise ScalerError(f"Nothing was changed: {blind.message}")
-                return self.rollouts.start(request, staged)
-            case _ if self.mode is not Mode.SCALE:
-                raise ScalerError("The daemon is not running; only a restart or deploy is.")
-            case Pause():
-                state.paused = True
-                message = "Scaling is paused; watching goes on. `n8n-scaler resume` ends that."
-            case Resume():
-                state.paused, state.pin = False, None
-                message = "Scaling follows the load again."
-            case Scale(workers, seconds):
-                state.paused, state.pin = False, (workers, seconds and self._clock.time() + seconds)
-                until = f"for {span(seconds)}" if seconds else "until `n8n-scaler resume`"
-                message = f"Keeping {count(workers, 'worker')} {until}."
-        if not state.save():
-            message += " This could not be saved, and will not survive a restart."
-        self._tell(Event(EventKind.NOTICE, message))
-        return Done(message)

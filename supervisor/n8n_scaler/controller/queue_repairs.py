@@ -50,7 +50,7 @@ class QueueRepairs:
     def release(self) -> None:
         assert self._observer.owner
         if freed := self._observer.queue.release(self._observer.owner):
-            message = f"Released {count(freed, 'job')} that an interrupted drain had held."
+            message = f"Released {count(freed, 'job')} that an interrupted drain had stranded."
             self._tell(Event(EventKind.REPAIRED, message, Level.WARNING))
 
     def _rescue(self, youngest: float) -> None:

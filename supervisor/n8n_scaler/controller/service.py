@@ -11,6 +11,7 @@ from functools import partial
 from n8n_scaler.config import paths
 from n8n_scaler.config.schema import Settings
 from n8n_scaler.control.server import ControlServer
+from n8n_scaler.controller.commands import handle
 from n8n_scaler.controller.loop import Daemon, Mode
 from n8n_scaler.controller.services import Services
 from n8n_scaler.controller.watcher import Watcher
@@ -74,7 +75,7 @@ def assisting(settings: Settings) -> Iterator[None]:
                 daemon.tick()
 
     daemon.tick()
-    control.serve(daemon.handle)
+    control.serve(partial(handle, daemon))
     thread = threading.Thread(target=loop, daemon=True)
     thread.start()
     try:
@@ -112,7 +113,7 @@ class Service:
         try:
             daemon.tick()
             if control:
-                control.serve(daemon.handle)
+                control.serve(partial(handle, daemon))
             threading.Thread(target=self._advise, args=(daemon,), daemon=True).start()
             while not self._stopping:
                 daemon.rest()

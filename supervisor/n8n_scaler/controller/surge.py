@@ -33,11 +33,8 @@ class Surge:
         self.in_hand: str | None = None
         # A rollout has more to replace in this pool.
         self.keep = False
-        self._covered = False
-
-    @property
-    def active(self) -> bool:
-        return self.in_hand is not None or any(op.surge for op in self._pool.operations.values())
+        # The surge worker is ready, or there can be none.
+        self._may_begin = False
 
     def may_leave(self, member: Member, operation: Operation) -> bool:
         if operation.goal is Goal.SERVE:
@@ -47,7 +44,7 @@ class Surge:
             return False
         if operation.goal is not Goal.REPLACE or operation.run.cordoned_at:
             return True
-        return self._covered and member.name == self.in_hand
+        return self._may_begin and member.name == self.in_hand
 
     def member_left(self, name: str, operation: Operation) -> None:
         """The surge worker stays on as the replacement of an extra."""
@@ -68,9 +65,9 @@ class Surge:
                 reconciler.set_goal(name, Goal.REMOVE)
             operation.surge &= operation.goal is Goal.SERVE
         if member and pool:
-            self._cover(member, snapshot, pool, states)
+            self._provide_surge(member, snapshot, pool, states)
         else:
-            self._covered = member is not None
+            self._may_begin = member is not None
 
     def _choose(self) -> Member | None:
         reconciler, waiting = self._pool, []
@@ -83,10 +80,10 @@ class Surge:
             stays = to_replace and why_it_must_stay(reconciler.observer.stack, member)
             if member.predecessor or (to_replace and not (stays and member.state.running)):
                 waiting.append(member)
-        self._covered = False
+        self._may_begin = False
         return min(waiting, key=lambda member: member.state is State.READY, default=None)
 
-    def _cover(
+    def _provide_surge(
         self, member: Member, snapshot: Snapshot, pool: Pool, states: dict[str, State]
     ) -> None:
         reconciler, observer = self._pool, self._pool.observer
@@ -96,16 +93,16 @@ class Surge:
         if member.state is not State.READY or operation.goal is not Goal.REPLACE:
             return
         if surge:
-            self._covered = states.get(surge) is State.READY
+            self._may_begin = states.get(surge) is State.READY
         elif why_not := self._why_no_surge(snapshot, pool):
-            if not self._covered:
+            if not self._may_begin:
                 message = f"Draining {member.name} before its replacement starts: {why_not}"
                 reconciler.tell(Event(EventKind.NOTICE, message, worker=member.name))
-            self._covered = True
+            self._may_begin = True
         elif not observer.watcher.changing() and not (operation.reason and snapshot.no_starts):
             own = pool.cost.concurrency if pool.role is Role.WORKER else None
             reconciler.start_extra(own, surge=True)
-        if not self._covered and not operation.run.cordoned_at:
+        if not self._may_begin and not operation.run.cordoned_at:
             operation.run.note = "waiting for a surge worker to boot"
 
     def _adopt(self, pool: Pool) -> str | None:

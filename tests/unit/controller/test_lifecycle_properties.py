@@ -74,7 +74,7 @@ class Story:
         self.world.redis_up, self.stage.host.cpu_percent = True, 20.0
 
     def the_count_is_set(self):
-        self.stage.daemon.obey(self.rng.choice([Scale(0), Scale(1), Scale(MOST), Resume()]), {})
+        self.stage.ask(self.rng.choice([Scale(0), Scale(1), Scale(MOST), Resume()]))
 
     def a_restart_starts(self):
         with suppress(ScalerError):
@@ -111,7 +111,7 @@ class Story:
     def settle(self):
         """Left in peace, every job runs and the stack returns to what Compose made."""
         self.world.defects.clear()
-        self.stage.daemon.obey(Resume(), {})
+        self.stage.ask(Resume())
         self.stage.run(12)
         self.start_as_the_user("main")
         self.start_as_the_user("worker")
@@ -190,7 +190,7 @@ def scale_out_and_in(stage):
 
 
 def park_and_wake(stage):
-    stage.daemon.obey(Scale(0), {})
+    stage.ask(Scale(0))
     stage.run(8)
     stage.world.enqueue(1, seconds=1)
 

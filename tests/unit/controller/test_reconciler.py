@@ -20,7 +20,7 @@ def bounded(**bounds):
 
 
 def with_an_extra(stage):
-    stage.daemon.obey(Scale(2), {})
+    stage.ask(Scale(2))
     assert stage.run(10, until=lambda: len(stage.world.serving) == 2)
     stage.run(1)
     return stage.world.serving
@@ -51,7 +51,7 @@ def test_scale_in_waits_for_a_subworkflow_that_nobody_awaits(missing):
         stage.runtime.logs_are_readable = missing != "event log"
         _, extra = with_an_extra(stage)
         world.enqueue(2, seconds=0.2, child_seconds=45)
-        stage.daemon.obey(Scale(1), {})
+        stage.ask(Scale(1))
         stage.run(40)
         assert extra.live and extra.children
         assert stage.run(15, until=lambda: len(world.workers) == 1)
@@ -62,7 +62,7 @@ def test_a_worker_whose_emptiness_cannot_be_known_stays_and_the_decision_says_so
     with DaemonOnFakes(SETTINGS) as stage:
         _, extra = with_an_extra(stage)
         stage.database.reachable = stage.runtime.logs_are_readable = False
-        stage.daemon.obey(Scale(1), {})
+        stage.ask(Scale(1))
         stage.run(30)
         assert extra.live
         assert stage.decision.reason is Reason.DRAIN_DEFERRED
@@ -73,10 +73,10 @@ def test_a_cordoned_worker_is_taken_back_instead_of_booting_another():
     with DaemonOnFakes(bounded(max=2)) as stage:
         world, workers = stage.world, with_an_extra(stage)
         world.enqueue(2, seconds=40)
-        stage.daemon.obey(Scale(1), {})
+        stage.ask(Scale(1))
         assert stage.run(3, until=lambda: world.cordoned)
         world.enqueue(10, seconds=5)
-        stage.daemon.obey(Resume(), {})
+        stage.ask(Resume())
         assert stage.run(3, until=lambda: not world.cordoned)
         assert world.workers == world.serving == workers
 
@@ -85,7 +85,7 @@ def test_an_empty_worker_that_does_not_exit_is_stopped():
     with DaemonOnFakes(SETTINGS) as stage:
         _, extra = with_an_extra(stage)
         extra.never_exits = True
-        stage.daemon.obey(Scale(1), {})
+        stage.ask(Scale(1))
         stage.run(9)
         assert extra.container.running and not extra.live
         assert stage.run(9, until=lambda: extra not in stage.world.workers)
@@ -96,7 +96,7 @@ def test_a_bad_exit_is_not_called_a_clean_drain():
     with DaemonOnFakes(SETTINGS) as stage:
         _, extra = with_an_extra(stage)
         extra.never_exits = True
-        stage.daemon.obey(Scale(1), {})
+        stage.ask(Scale(1))
         assert stage.run(5, until=lambda: not extra.live)
         stage.world.end(extra, 1)
         stage.run(3)
@@ -108,7 +108,7 @@ def test_the_drain_limit_cuts_work_off_and_names_it_but_not_before_the_grace_per
     with DaemonOnFakes(replace(SETTINGS, drain=Drain(limit=1.0))) as stage:
         _, extra = with_an_extra(stage)
         stage.world.enqueue(2, seconds=60)
-        stage.daemon.obey(Scale(1), {})
+        stage.ask(Scale(1))
         stage.run(12)
         (job,) = extra.jobs
         assert stage.run(8, until=lambda: f"cutting off executions {job.id}." in stage.log)
@@ -186,7 +186,7 @@ def test_a_parked_worker_is_not_woken_when_the_user_stops_the_service():
 def test_an_extra_that_is_the_last_of_its_service_stays():
     with DaemonOnFakes(bounded(max=2)) as stage:
         world, (own, extra) = stage.world, with_an_extra(stage)
-        stage.daemon.obey(Resume(), {})
+        stage.ask(Resume())
         world.announce(world.boxes.pop(own.container.id), Change.REMOVED)
         stage.run(30)
         assert (world.serving, world.harm) == ([extra], [])

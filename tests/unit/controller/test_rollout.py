@@ -87,10 +87,10 @@ def test_a_busy_worker_is_signalled_only_when_that_is_provably_safe(unawaited_pu
 def test_force_reaches_a_worker_that_already_drains_and_the_restart_fails():
     with DaemonOnFakes(SETTINGS) as stage:
         world = stage.world
-        stage.daemon.obey(Scale(2), {})
+        stage.ask(Scale(2))
         stage.run(6)
         world.enqueue(2, seconds=600)
-        stage.daemon.obey(Scale(1), {})
+        stage.ask(Scale(1))
         stage.run(2)
         stage.restart(force=True)
         assert not stage.run(10, until=lambda: world.harm)
