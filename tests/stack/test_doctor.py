@@ -123,6 +123,10 @@ def test_a_careless_stack(own_stack, make_scaler):
     }
     assert "allows 10" in found["database_connections"]["message"]
 
+    scaler.start(None, "--dry-run", wait=False)
+    scaler.wait_for_log("ERROR .*eviction policy.*`n8n-scaler doctor` shows the fix")
+    scaler.stop()
+
     project.container("redis").pause()
     project.container("postgres").kill()
     assert {"redis_unreadable", "database_down"} <= examine(scaler)[1].keys()

@@ -5,7 +5,8 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 
 from n8n_scaler.config import paths
@@ -14,6 +15,7 @@ from n8n_scaler.control.server import ControlServer
 from n8n_scaler.controller.commands import handle
 from n8n_scaler.controller.loop import Daemon, Mode
 from n8n_scaler.controller.services import Services
+from n8n_scaler.controller.startup_check import find_errors
 from n8n_scaler.controller.watcher import Watcher
 from n8n_scaler.domain.decision import Blocker, Reason
 from n8n_scaler.domain.errors import ScalerError
@@ -218,16 +220,11 @@ class Service:
 
     def _advise(self, daemon: Daemon) -> None:
         """Logs what `doctor` would call an error, and in a dry run how a copy would differ."""
-        from n8n_scaler.doctor.checks import examine
-        from n8n_scaler.doctor.finding import Severity
-
         stack = daemon.observer.watcher.view.stack
         if self._mode is Mode.DRY_RUN:
             listed = "".join(f"\n  - {line}" for line in differences(stack.template))
             message = f"An extra would be a copy of {stack.template.container.name}, except that:"
             daemon.emit(Event(EventKind.NOTICE, message + listed))
-        with suppress(ScalerError):
-            for finding in examine(daemon.observer.services.runtime, stack, self._settings):
-                if finding.severity is Severity.ERROR:
-                    message = f"{finding.message} `n8n-scaler doctor` shows the fix."
-                    daemon.emit(Event(EventKind.NOTICE, message, Level.ERROR))
+        for error in find_errors(replace(self._settings, project=daemon.project)):
+            message = f"{error} `n8n-scaler doctor` shows the fix."
+            daemon.emit(Event(EventKind.NOTICE, message, Level.ERROR))
