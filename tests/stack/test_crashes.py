@@ -93,9 +93,10 @@ def test_a_daemon_killed_during_a_rollout(stack, scaler):
         for step in steps.split():
             old = stack.ids("worker", "runner")
             daemon = scaler.start(keep(1), env={"DIE_AFTER": step})
-            assert scaler.run("restart").returncode == 1
+            restart = scaler.spawn("restart")
             assert daemon.wait() == -signal.SIGKILL
             scaler.start(keep(1))
+            assert restart.wait(120) == 0, restart.log
             wait_for_replacement(stack, old, before)
             stack.wait_workers(1)
             wait_until(lambda: list(runners_by_worker(stack).values()) == [1], what="its runner")

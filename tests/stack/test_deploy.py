@@ -122,7 +122,8 @@ def test_a_broken_replacement_gives_way_to_the_old_worker(stack, scaler):
 
 
 def images(containers):
-    return [container.attrs["Config"]["Image"] for container in containers]
+    """By their tags: an extra is made from an image's id."""
+    return [container.image.tags[0] for container in containers]
 
 
 def upgrade(stack, image):
