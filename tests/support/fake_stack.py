@@ -44,7 +44,7 @@ class Box:
     restarts: bool = True
     started: float = 0.0
     ready: bool = False
-    # How its boot goes wrong, if it does: "exit", "oom" or "hang".
+    # How its boot goes wrong, if it does: "exit", "instant", "oom" or "hang".
     defect: str | None = None
     frozen: bool = False
     never_exits: bool = False
@@ -165,6 +165,8 @@ class World:
         is_n8n = box.container.service in ("main", "worker", "webhook")
         box.defect = self.defects.popleft() if is_n8n and self.defects else None
         self.announce(box, Change.STARTED)
+        if box.defect == "instant":
+            self.end(box, 3)
 
     def end(self, box, exit_code, oom=False, restarting=False):
         """Jobs that it held are failed at once, where n8n takes 90 s."""

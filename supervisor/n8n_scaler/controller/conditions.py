@@ -19,9 +19,11 @@ def conditions_of(
     service = [m for m in observer.members[role] if m.container.service == container.service]
     # A runner that cannot be mended must not keep its worker from being drained.
     may_mend = on_trial or clock.monotonic() >= run.retry_at.get(Step.MEND_RUNNERS, 0)
+    may_mend &= not member.superseded
+    marked = container.mark is not None and (container.running or not member.parked)
     return Conditions(
         extra=container.temporary,
-        marked=container.mark is not None and (container.running or not member.parked),
+        marked=member.state is State.STOPPING if member.superseded else marked,
         on_trial=on_trial,
         irreversible=is_main,
         last_of_service=len(service) == 1 and member.state is not State.CREATED,

@@ -32,7 +32,7 @@ def work_for(
         Step.MEND_RUNNERS: lambda c: sidecar_repairs.mend(c, container.id, silent),
         Step.SIGNAL: lambda c: drain.signal(c, instance, options, progress),
         Step.CHECK_EXIT: lambda c: exits.check_exit(c, instance, options, progress, marked_for),
-        Step.UNMARK: lambda c: starts.unmark(c, container),
+        Step.UNMARK: lambda c: starts.unmark(c, member),
         Step.REPORT_EXIT: report,
         Step.DISCARD: lambda c: starts.discard(c, container),
         Step.PARK: lambda c: starts.park(c, container),

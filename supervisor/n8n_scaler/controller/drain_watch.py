@@ -41,7 +41,7 @@ def drain_options(observer: Observer, member: Member, operation: Operation) -> D
     silent = observer.consumers.silent_since.get(member.container.run_id)
     return DrainOptions(
         intent=Intent.DRAINING
-        if member.container.temporary
+        if member.container.temporary or member.superseded
         else _INTENTS.get(operation.goal, Intent.PARKING),
         since=clock.time() - draining_for,
         limit=grace if operation.force else limit,

@@ -162,7 +162,7 @@ class Daemon:
             processors=snapshot.processors and processors.annotate(snapshot.processors),
             overrides=self.state.overrides(self._calendar.overrides(now, lead), now),
             rollout=rollout.step if rollout else None,
-            no_starts=snapshot.no_starts or workers.backoff.blocker(snapshot.now),
+            no_starts=snapshot.no_starts or workers.start_blocker(snapshot.now),
             no_drains=self._no_drains(snapshot),
         )
 
@@ -192,7 +192,7 @@ class Daemon:
             self.pools[Role.WORKER].act(decision)
         processors = self.pools[Role.WEBHOOK]
         seen = replace(
-            snapshot, no_starts=snapshot.no_starts or processors.backoff.blocker(snapshot.now)
+            snapshot, no_starts=snapshot.no_starts or processors.start_blocker(snapshot.now)
         )
         change, self._processor_policy = decide_processors(
             seen, self.observer.settings, self._processor_policy, self._policy.cpu.pegged

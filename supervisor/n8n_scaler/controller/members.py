@@ -21,8 +21,10 @@ class Member:
 
     instance: Instance
     state: State
-    # The stopped container whose place it is taking, until that is removed.
+    # The container whose place it is taking, until that is removed.
     predecessor: Container | None = None
+    # It has a replacement, but its owner has started it again, so it must be drained again.
+    superseded: bool = False
 
     @property
     def container(self) -> Container:
@@ -30,7 +32,7 @@ class Member:
 
     @property
     def name(self) -> str:
-        return self.container.name
+        return f"{self.container.name} (old)" if self.superseded else self.container.name
 
     @property
     def parked(self) -> bool:
@@ -42,6 +44,8 @@ class Member:
     def marked_goal(self) -> Goal:
         """What a step that cannot be taken back has committed it to."""
         mark = self.container.mark
+        if self.superseded:
+            return Goal.REMOVE
         if self.state is State.STOPPED or self.state.live:
             return Goal.SERVE
         if self.predecessor:
@@ -61,18 +65,21 @@ def read_members(
         found[role] = []
         for instance in stack.pool(role):
             container = instance.container
-            if stack.replacement_of(container):
+            superseded = stack.replacement_of(container) is not None
+            if superseded and not container.running:
                 continue
+            # The marks that it keeps from an earlier run.
+            earlier = (Intent.PARKED, Intent.REPLACING) if superseded else (Intent.PARKED,)
             old = stack.container(container.replaces or "")
             asked = watcher.asked_to_stop(container)
             if not container.running:
                 state = _state_when_down(container, old is not None, asked or stack_down)
-            elif asked or (container.mark and container.mark.intent is not Intent.PARKED):
+            elif asked or (container.mark and container.mark.intent not in earlier):
                 state = State.STOPPING
             else:
                 ready = is_ready(Member(instance, State.STARTING, old))
                 state = State.READY if ready else State.STARTING
-            found[role].append(Member(instance, state, old))
+            found[role].append(Member(instance, state, old, superseded))
     return found
 
 

@@ -215,16 +215,17 @@ class Observer:
         memory, limit_used, cores = self._meters.unit(self.stack, container)
         silent = member.state is State.READY and self.consumers.silent_since.get(container.run_id)
         return Worker(
-            name=container.name,
+            name=member.name,
             state=member.state,
             concurrency=self._concurrency(member.instance),
-            extra=container.temporary,
+            extra=container.temporary or member.superseded,
             active_jobs=jobs,
             memory_bytes=memory,
             memory_limit_used=limit_used,
             cpu_percent=None if cores is None else 100 * cores,
             age_seconds=max(0.0, clock.time() - container.started_at) if container.running else 0.0,
-            stale=container.temporary and self.specs.is_stale(self.stack, member.instance),
+            stale=member.superseded
+            or (container.temporary and self.specs.is_stale(self.stack, member.instance)),
             goal=member.marked_goal,
             unresponsive_seconds=clock.monotonic() - silent[0] if silent else 0.0,
         )

@@ -67,6 +67,8 @@ class Operation:
     concurrency: int | None = None
     task: Task | None = None
     run: Run = field(default_factory=Run)
+    # A step has started its container, which may be down again before any tick sees it run.
+    launched: bool = False
     _container_id: str | None = None
     _restart_count: int = 0
 
@@ -79,9 +81,9 @@ class Operation:
             self._container_id, self._restart_count = container.id, container.restart_count
         if container.run_id != before.id:
             restarted = container.restart_count > self._restart_count and not before.exit_reported
-            self.run = Run(container.run_id, restart_reported=not restarted)
+            self.run = Run(container.run_id, booting=self.launched, restart_reported=not restarted)
             self._restart_count = container.restart_count
-        run = self.run
+        run, self.launched = self.run, self.launched and self.task is not None
         if member.state is State.STOPPED and run.state is not State.STOPPED:
             # Its owner's stop outranks whatever we had in mind for it.
             self.goal, run.cordoned_at = Goal.SERVE, None

@@ -18,7 +18,7 @@ from n8n_scaler.controller.operation import Operation, Run, Task
 from n8n_scaler.controller.sidecar_watch import SidecarWatch
 from n8n_scaler.controller.step import Context, DrainProgress, carry_out
 from n8n_scaler.controller.surge import Surge
-from n8n_scaler.domain.decision import Action, Decision, Reason
+from n8n_scaler.domain.decision import Action, Blocker, Decision, Reason
 from n8n_scaler.domain.events import Event, EventKind, Level
 from n8n_scaler.domain.formatting import span
 from n8n_scaler.domain.lifecycle import Goal, State, Step, next_step
@@ -54,6 +54,13 @@ class Reconciler:
     @property
     def busy(self) -> bool:
         return any(op.task or op.run.state in _IN_TRANSIT for op in self.operations.values())
+
+    def start_blocker(self, now: float) -> Blocker | None:
+        for name, operation in self.operations.items():
+            run = operation.run
+            if run.booting and run.state and run.state.failed:
+                return Blocker(Reason.BOOTING, f"{name} has just exited while booting.")
+        return self.backoff.blocker(now)
 
     def _now(self) -> float:
         return self.observer.services.clock.monotonic()
@@ -193,6 +200,8 @@ class Reconciler:
     def _is_due(self, step: Step, member: Member, operation: Operation) -> bool:
         if step is Step.CHECK_EXIT:
             return self._now() - (operation.run.marked_at or 0) >= FIRST_EXIT_CHECK
+        if step in (Step.COMMIT, Step.REVERT):
+            return not (member.predecessor and member.predecessor.running)
         if step is Step.MEND_RUNNERS:
             # A new worker takes jobs at once, so its runners cannot wait for Compose to finish.
             return operation.run.booting or not self.observer.watcher.changing()
@@ -204,5 +213,6 @@ class Reconciler:
 
     def _submit(self, operation: Operation, step: Step, work: Callable[[Context], None]) -> None:
         future = self.observer.services.submit(partial(carry_out, work, self.observer.context()))
+        operation.launched = step in (Step.START, Step.REPLACE, Step.REVERT)
         operation.task = Task(step, operation.run, future)
         future.add_done_callback(lambda _: self._wake())

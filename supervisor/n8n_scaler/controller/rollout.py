@@ -89,7 +89,12 @@ class Rollout:
         return None if self._awaits_surge() else self._outcome()
 
     def _find(self, container_id: str) -> Member | None:
-        members = (member for pool in self._pools.values() for member in pool.members)
+        members = (
+            member
+            for pool in self._pools.values()
+            for member in pool.members
+            if not member.superseded
+        )
         return next(
             (m for m in members if container_id in (m.container.id, m.container.replaces)), None
         )

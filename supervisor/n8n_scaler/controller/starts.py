@@ -139,8 +139,10 @@ def _bring_back(context: Context, like: Instance, old: Container) -> None:
 
 def discard(context: Context, container: Container) -> None:
     """Its runners go first, since they are found through it."""
-    for sidecar in context.watcher.refresh().own_sidecars(container):
-        if sidecar.made_by_us and sidecar.created_at >= container.created_at:
+    stack = context.watcher.refresh()
+    for sidecar in stack.own_sidecars(container):
+        spare = sidecar.temporary or stack.container(sidecar.replaces or "")
+        if spare and sidecar.created_at >= container.created_at:
             context.remove(sidecar)
     # Not `context.remove`: if someone has started it since, this must be refused.
     context.watcher.expect(container)
@@ -153,7 +155,11 @@ def park(context: Context, container: Container) -> None:
     context.runtime.mark(container, Intent.PARKED)
 
 
-def unmark(context: Context, container: Container) -> None:
+def unmark(context: Context, member: Member) -> None:
+    container = member.container
+    if member.superseded:
+        context.runtime.mark(container, Intent.REPLACING)  # Its own name is taken.
+        return
     context.runtime.unmark(container)
     if container.running:
         context.report(EventKind.REPAIRED, container, f"{container.name} is back in service.")

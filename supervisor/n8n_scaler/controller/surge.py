@@ -37,8 +37,8 @@ class Surge:
         self._may_begin = False
 
     def may_leave(self, member: Member, operation: Operation) -> bool:
-        if operation.goal is Goal.SERVE:
-            return False
+        if member.superseded or operation.goal is Goal.SERVE:
+            return member.superseded
         if why := why_it_must_stay(self._pool.observer.stack, member):
             operation.run.note = why
             return False

@@ -33,7 +33,7 @@ class Story:
 
     def a_boot_will_fail(self):
         if not self.world.defects:
-            defect = self.rng.choice(["exit", "oom", "hang"])
+            defect = self.rng.choice(["exit", "instant", "oom", "hang"])
             self.world.defects.extend([None] * self.rng.randint(0, 2) + [defect])
 
     def something_dies(self):
@@ -59,10 +59,9 @@ class Story:
 
     def start_as_the_user(self, service):
         boxes = self.world.of(service)
-        replaced = {box.container.replaces for box in boxes}
         for box in boxes:
             container = box.container
-            if not (container.running or container.temporary or container.id in replaced):
+            if not (container.running or container.temporary):
                 self.world.start(box)
 
     def a_reading_is_missing(self):
@@ -93,8 +92,9 @@ class Story:
         assert not self.world.harm, self.world.harm[0]
         if not self.world.redis_up or self.stage.host.cpu_percent is None:
             assert self.stage.decision.action is not Action.SCALE_IN, "scaled in on an unknown"
-        # One is the surge worker, and one a former surge worker that is still being drained.
-        assert sum(box.container.running for box in self.world.workers) <= MOST + 2
+        # Each daemon may add a surge worker before the last one's has been drained.
+        running = {box.name for box in self.world.workers if box.container.running}
+        assert len(running) <= MOST + 1 + self.stage.deaths
 
     def is_as_written(self):
         world = self.world
@@ -111,6 +111,8 @@ class Story:
     def settle(self):
         """Left in peace, every job runs and the stack returns to what Compose made."""
         self.world.defects.clear()
+        for box in self.world.boxes.values():
+            box.defect = None
         self.stage.ask(Resume())
         self.stage.run(12)
         self.start_as_the_user("main")

@@ -216,3 +216,12 @@ def test_a_worker_that_its_owner_stops_while_it_is_recycled_stays_stopped():
         world.stop_as_the_user("worker")
         assert not stage.run(30, until=lambda: any(box.live for box in world.workers))
         assert not stage.daemon.busy
+
+
+def test_a_worker_that_exits_before_any_tick_sees_it_earns_a_pause_before_the_next():
+    with DaemonOnFakes(SETTINGS) as stage:
+        stage.world.defects.extend(["instant"] * 9)
+        stage.ask(Scale(2))
+        stage.run(4)
+        assert len(stage.world.defects) == 8
+        assert kinds(stage).count(EventKind.BOOT_FAILED) == 1

@@ -139,7 +139,7 @@ def test_where_no_surge_worker_may_run_the_worker_is_drained_first(settings, con
         assert "before its replacement starts" in stage.log
 
 
-@pytest.mark.parametrize("defect", ["exit", "oom", "hang"])
+@pytest.mark.parametrize("defect", ["exit", "instant", "oom", "hang"])
 def test_the_surge_worker_stays_until_the_old_worker_is_back_from_a_failed_replacement(defect):
     settings = replace(SETTINGS, workers=Workers(boot_timeout=8.0))
     with DaemonOnFakes(settings, runner=True) as stage:
@@ -223,3 +223,15 @@ def test_a_surge_worker_that_fails_to_boot_ends_the_deploy_before_any_worker_is_
         stage.deploy("worker")
         assert "shop-worker-2 exited while booting" in stage.outcome(within=20).message
         assert (ids(world, "worker", "runner"), world.staged) == (before, {})
+
+
+def test_an_old_worker_that_its_owner_starts_beside_its_replacement_is_drained_again():
+    with DaemonOnFakes(SETTINGS, runner=True) as stage:
+        world = stage.world
+        (old,) = world.workers
+        stage.restart()
+        assert stage.run(30, until=lambda: len(world.workers) == 3)
+        world.start(old)
+        world.enqueue(6, seconds=9)
+        assert stage.outcome().ok
+        assert (old in world.workers, world.harm) == (False, [])
