@@ -73,13 +73,15 @@ def test_jobs_left_behind_a_dead_daemons_fence_are_named_and_freed(stack, scaler
 @pytest.mark.long
 def test_no_worker_is_added_while_postgres_has_no_connections(stack, scaler):
     stack.start(concurrency=2)
+    # The worker opens its own connections first.
+    stack.burst(4, 0)
+    stack.executions.wait_done()
     scaler.start(EAGER + "[workers]\nmax = 2")
     postgres = stack.container("postgres")
     (room,) = stack.sql(
         "SELECT current_setting('max_connections')::int - count(*) AS free"
         " FROM pg_stat_activity WHERE datid IS NOT NULL AND usesysid IS NOT NULL"
     )
-    stack.burst(4, 0)
     hog = "psql -U n8n -c 'SELECT pg_sleep(60)' >/dev/null 2>&1 &"
     run_in(postgres, "sh", "-c", f"for i in $(seq {room['free'] + 1}); do {hog} done; sleep 2")
     try:
@@ -101,7 +103,7 @@ def test_a_worker_near_its_memory_limit_is_recycled(stack, scaler):
     def swell():
         used = scaler.status()["workers"][0]["memory_bytes"] // 2**20
         if (missing := 920 - used) > 0:
-            run_in(swollen, "sh", "-c", f"head -c {missing}M /dev/zero >>/dev/shm/ballast")
+            run_in(swollen, "sh", "-c", f"head -c {missing * 2**20} /dev/zero >>/dev/shm/ballast")
         return "near its memory limit" in scaler.log
 
     with stack.steady(1, [("sleep", 3)]):
@@ -121,6 +123,5 @@ def test_a_worker_that_runs_out_of_memory_again_and_again_is_retried_ever_later(
     worker.wait(timeout=60)
     scaler.start(EAGER)
     scaler.wait_for_log("it ran out of memory")
-    status = scaler.wait_for_status(lambda s: "2 failures" in s["decision"]["message"], 60)
-    assert status["decision"]["reason"] == "crash_loop"
+    scaler.wait_for_log(r"\[crash_loop\] .* \(3 failures lately.* next start is in (9|10) s", 60)
     assert len(stack.workers(stopped=True)) == 1
