@@ -92,7 +92,7 @@ def test_a_restart_under_a_deep_backlog_keeps_its_order(stack, scaler):
     with stack.database.every_subworkflow_awaited():
         scaler.start(EAGER)
         scaler.scale(1)
-        stack.burst(450, 1, "plain")
+        stack.burst(280, 5, "plain")
         scaler.run("restart", check=True)
         assert stack.queue()["wait"] > 50
         assert "executions to finish." in scaler.log

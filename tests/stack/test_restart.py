@@ -121,7 +121,8 @@ def test_a_worker_that_keeps_getting_jobs_is_left_as_it_was(stack, scaler):
     stack.start(concurrency=2)
     before, old = layout(stack), stack.ids("worker")
     scaler.configure('[drain]\npatience = 4\n[limits]\nmemory_reserve = "64t"')
-    stack.burst(30, 1.5)
+    # Too long for a fence to wait for.
+    stack.burst(12, 5)
 
     assert scaler.run("restart").returncode == 1
 

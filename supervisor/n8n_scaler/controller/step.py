@@ -87,7 +87,9 @@ class Context:
     ) -> None:
         tail: list[str] = []
         if log_of:
-            log = log_of.redact(self.runtime.read_log(about, LOG_LINES))
+            # Where it runs again, the lines that matter are those of the run before.
+            since = None if about.restart_count else about.started_at
+            log = log_of.redact(self.runtime.read_log(about, LOG_LINES, since))
             tail = [line[:300] for line in log.splitlines() if line.strip()][-LOG_LINES:]
         event = Event(kind, message, level, about.name, log_tail=tuple(tail), at=self.clock.time())
         self.result.events.append(event)
