@@ -50,7 +50,9 @@ class Project:
             if self.name in summary["Labels"].values():
                 with contextlib.suppress(docker.errors.NotFound):
                     found.append(self.docker.containers.get(summary["Id"]))
-        wanted = [each for each in found if not services or service_of(each) in services]
+        # A container that `deploy` has staged has a service, but in a project of its own.
+        members = [each for each in found if each.labels.get(PROJECT_LABEL) == self.name]
+        wanted = [each for each in members if service_of(each) in services] if services else found
         return sorted(wanted, key=lambda container: container.name)
 
     def container(self, service):
