@@ -85,7 +85,7 @@ class FakeRuntime:
                 with self._changing(container):
                     self._world.signal(box)
             case shutdown_signal.ASK:
-                return Output(3 if box.signalled is None else 0, "")
+                return Output(3 if box.signalled is None else 4 * box.n8n_has_exited, "")
             case event_log.READ:
                 return Output(int(not self.logs_are_readable), _as_printed(box.log))
             case _ if command[0] == "node":

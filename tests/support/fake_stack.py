@@ -48,6 +48,8 @@ class Box:
     defect: str | None = None
     frozen: bool = False
     never_exits: bool = False
+    # The container outlasts it, if only for a moment.
+    n8n_has_exited: bool = False
     signalled: float | None = None
     connection: int = 0
     # The calls with which it still waits for jobs while frozen.

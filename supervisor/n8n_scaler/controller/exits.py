@@ -13,7 +13,9 @@ from n8n_scaler.domain.lifecycle import State
 from n8n_scaler.domain.pool import Role
 from n8n_scaler.n8n import shutdown_signal
 from n8n_scaler.n8n.database import DatabaseUnknown
+from n8n_scaler.n8n.emptiness import Work
 from n8n_scaler.n8n.instance import Instance
+from n8n_scaler.n8n.process import is_wrapped
 from n8n_scaler.n8n.queue import QueueError
 from n8n_scaler.n8n.serving import port_of
 from n8n_scaler.n8n.shutdown_signal import Delivery
@@ -39,6 +41,9 @@ def check_exit(
     if delivery is Delivery.NEVER_SENT:
         result.signal_missing = marked_for > LATEST_DELIVERY
         return
+    if delivery is Delivery.OUTLIVED and is_wrapped(container):
+        drain.kill(context, container, replace(progress, work=Work()))
+        return
     if instance.role is Role.WORKER:
         progress = drain.examine(context, instance, progress).risking_work()
         busy = not progress.work.empty or container.status is Status.PAUSED
@@ -55,9 +60,8 @@ def check_exit(
     if idle and instance.role is Role.WEBHOOK:
         # It waits for each job that it queued, for good if it missed a job's end.
         idle = _oldest_job(context) > progress.busy_at + LOOK_EVERY
-    due = overdue or idle or delivery is Delivery.OUTLIVED
     # It may have ended by itself while it was being looked at.
-    if due and (current := context.runtime.inspect(container.id)) and current.running:
+    if (overdue or idle) and (current := context.runtime.inspect(container.id)) and current.running:
         drain.kill(context, container, progress)
 
 

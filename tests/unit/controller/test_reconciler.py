@@ -92,6 +92,20 @@ def test_an_empty_worker_that_does_not_exit_is_stopped():
         assert "did not exit, and was stopped" in stage.log
 
 
+def test_a_container_that_is_slow_to_follow_its_process_out_raises_no_alarm():
+    with DaemonOnFakes(SETTINGS) as stage:
+        _, extra = with_an_extra(stage)
+        extra.never_exits = extra.n8n_has_exited = True
+        stage.ask(Scale(1))
+        assert stage.run(5, until=lambda: not extra.live)
+        stage.runtime.logs_are_readable = stage.database.reachable = False
+        stage.run(5)
+        stage.world.end(extra, 0)
+        stage.run(3)
+        assert kinds(stage).count(EventKind.DRAIN_FINISHED) == 1
+        assert EventKind.FORCED_KILL not in kinds(stage)
+
+
 def test_a_bad_exit_is_not_called_a_clean_drain():
     with DaemonOnFakes(SETTINGS) as stage:
         _, extra = with_an_extra(stage)
