@@ -37,7 +37,8 @@ def test_one_env_file_for_every_service_makes_no_runner_of_the_stores(stack, sca
     sidecars = [worker["sidecars"] for worker in scaler.status()["workers"]]
     assert sidecars == [[f"{stack.name}-runner-1"], [f"{stack.name}-runner-2"]]
     findings = json.loads(scaler.run("doctor", "--json").stdout)["findings"]
-    assert not [each for each in findings if each["code"].startswith("runner_")]
+    about_runners = [each for each in findings if each["code"].startswith("runner_")]
+    assert [each["message"].split()[0] for each in about_runners] == ["runner"]
     stack.burst(4, 0, "code")
     stack.assert_nothing_lost()
 

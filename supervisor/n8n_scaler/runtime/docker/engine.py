@@ -87,7 +87,8 @@ class DockerRuntime:
     @translated()
     def processes(self, container: Container) -> list[str]:
         with suppress(APIError):
-            return [row[-1] for row in self._api.top(container.id)["Processes"] or ()]
+            # Without `ww`, ps cuts its lines to any COLUMNS that the engine has inherited.
+            return [row[-1] for row in self._api.top(container.id, "-efww")["Processes"] or ()]
         return []
 
     def execute(
