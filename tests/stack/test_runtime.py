@@ -175,9 +175,15 @@ def test_marks_keep_the_restart_policy_and_events_tell_what_happened(runtime, pr
         runtime.unmark(worker)
         assert state() == ("", "on-failure", 3)
 
-    past = [event.change for event in runtime.events(project.name, began, follow=False)]
-    assert past[:2] == [Change.CREATED, Change.STARTED]
-    assert Change.STOP_REQUESTED in past
+    def past():
+        return [event.change for event in runtime.events(project.name, began, follow=False)]
+
+    assert past()[:2] == [Change.CREATED, Change.STARTED]
+    # Our kill must not look like its owner's stop to a later daemon.
+    assert Change.STOP_REQUESTED not in past()
+    runtime.start(worker)
+    runtime.stop(worker, 1)
+    assert Change.STOP_REQUESTED in past()
     later = runtime.events(project.name, time.time(), follow=True)
     new = runtime.create(worker, extra(worker))
     event = next(later)
