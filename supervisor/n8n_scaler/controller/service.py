@@ -28,6 +28,7 @@ from n8n_scaler.n8n.copies import differences
 from n8n_scaler.n8n.discovery import find_project
 from n8n_scaler.policy.decide import decide
 from n8n_scaler.policy.state import PolicyState
+from n8n_scaler.policy.trend import CPU_WINDOW
 from n8n_scaler.runtime.docker import connect
 from n8n_scaler.runtime.errors import RuntimeFailure
 from n8n_scaler.runtime.host import SHORTEST_SAMPLE, HostProbe
@@ -225,6 +226,9 @@ class Service:
             listed = "".join(f"\n  - {line}" for line in differences(stack.template))
             message = f"An extra would be a copy of {stack.template.container.name}, except that:"
             daemon.emit(Event(EventKind.NOTICE, message + listed))
+        else:
+            # In a CPU average that has only just begun, the check would look like a full host.
+            time.sleep(CPU_WINDOW)
         for error in find_errors(replace(self._settings, project=daemon.project)):
             message = f"{error} `n8n-scaler doctor` shows the fix."
             daemon.emit(Event(EventKind.NOTICE, message, Level.ERROR))
