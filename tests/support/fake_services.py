@@ -208,7 +208,10 @@ class FakeQueue(Queue):
                 takes_jobs=box.is_worker,
                 blocked=bool(box.pending_calls)
                 if box.frozen
-                else box.is_worker and box.live and len(box.jobs) < box.concurrency,
+                else box.is_worker
+                and box.live
+                and not box.hesitates
+                and len(box.jobs) < box.concurrency,
             )
             for box in world.boxes.values()
             if box.ready and box.container.service in ("main", "worker")

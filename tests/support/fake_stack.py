@@ -48,6 +48,8 @@ class Box:
     defect: str | None = None
     frozen: bool = False
     never_exits: bool = False
+    # It has connected to Redis, and is yet to ask for its first job.
+    hesitates: bool = False
     # The container outlasts it, if only for a moment.
     n8n_has_exited: bool = False
     signalled: float | None = None

@@ -42,6 +42,8 @@ class Consumers:
         self.connections, self.remote = match_connections(running, listed or [], by_address, now)
         if listed is None and (booting := [c for c in running if c.run_id not in self.ready]):
             self._ready_lines.request(partial(self._read_ready_lines, booting, now), 0.5)
+        for just_connected in self.connections.keys() - self.ready:
+            self.silent_since.pop(just_connected, None)
         known = {*self.ready, *self.connections, *(self._ready_lines.latest() or ())}
         self.ready = known & {container.run_id for container in running}
         clock, silent, proved = self._services.clock.monotonic(), {}, {}

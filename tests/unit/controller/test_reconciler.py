@@ -239,3 +239,14 @@ def test_a_worker_that_exits_before_any_tick_sees_it_earns_a_pause_before_the_ne
         stage.run(4)
         assert len(stage.world.defects) == 8
         assert kinds(stage).count(EventKind.BOOT_FAILED) == 1
+
+
+def test_a_slow_boot_does_not_count_as_time_without_asking_for_jobs():
+    with DaemonOnFakes(bounded(min=2, stuck_after=30.0)) as stage:
+        assert stage.run(3, until=lambda: len(stage.world.workers) == 2)
+        extra = stage.world.workers[1]
+        extra.defect, extra.hesitates = "hang", True
+        stage.run(60)
+        extra.defect = None
+        assert not stage.run(3, until=lambda: stage.decision.reason is Reason.WORKERS_STUCK)
+        assert extra.ready
