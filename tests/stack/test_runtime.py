@@ -186,7 +186,8 @@ def test_marks_keep_the_restart_policy_and_events_tell_what_happened(runtime, pr
     assert Change.STOP_REQUESTED in past()
     later = runtime.events(project.name, time.time(), follow=True)
     new = runtime.create(worker, extra(worker))
-    event = next(later)
+    # The engine may announce the worker's exit after `stop` has returned.
+    event = next(event for event in later if event.container_id != worker.id)
     assert (event.change, event.container_id, event.made_by_us) == (Change.CREATED, new.id, True)
 
 
