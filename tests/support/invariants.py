@@ -1,9 +1,8 @@
 """Properties of a stack that must hold all the time, or once it has settled."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+from tests.support.background import in_background
 from tests.support.waiting import wait_until
 
 # The tests' own load can peg two cores, and CPU has tests of its own.
@@ -25,19 +24,14 @@ def serving(stack):
 @contextmanager
 def sampling(measure):
     """Yields the growing list of what `measure()` gave during the block."""
-    samples, done = [], threading.Event()
+    samples = []
 
-    def keep_measuring():
-        while not done.wait(0.2):
+    def keep_measuring(stop):
+        while not stop.wait(0.2):
             samples.append(measure())
 
-    with ThreadPoolExecutor(1) as pool:
-        measuring = pool.submit(keep_measuring)
-        try:
-            yield samples
-        finally:
-            done.set()
-        measuring.result()
+    with in_background(keep_measuring):
+        yield samples
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 
+from tests.support.background import in_background
 from tests.support.workflows import KINDS
 
 REQUEST_ID_PATTERN = "request-[0-9a-f]{12}"
@@ -65,9 +66,8 @@ class Load:
         Yields the growing list of these requests.
         """
         sent = []
-        stop = threading.Event()
 
-        def keep_sending():
+        def keep_sending(stop):
             began = time.monotonic()
             jobs = itertools.islice(itertools.cycle(mix), int(rate * at_most_seconds))
             for number, (kind, seconds) in enumerate(jobs):
@@ -76,13 +76,8 @@ class Load:
                 sent.append(self._new_request(seconds, kind))
                 self._deliver_in_background(sent[-1])
 
-        with ThreadPoolExecutor(1) as pool:
-            sender = pool.submit(keep_sending)
-            try:
-                yield sent
-            finally:
-                stop.set()
-            sender.result()
+        with in_background(keep_sending):
+            yield sent
 
     def forget_address(self):
         self._target = None
