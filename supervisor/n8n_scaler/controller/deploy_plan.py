@@ -4,15 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from n8n_scaler.domain.errors import ScalerError
-from n8n_scaler.domain.pool import Role
+from n8n_scaler.domain.pool import ROLLOUT_ORDER, Role
 from n8n_scaler.n8n.images import version_in
 from n8n_scaler.n8n.stack import Stack
 from n8n_scaler.runtime.container import Container
 from n8n_scaler.runtime.interface import Definition, ProjectFiles
 
 KEY = "N8N_ENCRYPTION_KEY"
-# A new worker that started before the main would race it to migrate the database.
-ORDER = (Role.MAIN, Role.WEBHOOK, Role.WORKER)
 
 
 class Refused(ScalerError):
@@ -104,7 +102,9 @@ def plan(stack: Stack, files: ProjectFiles) -> Plan:
 
 
 def _units(stack: Stack, files: ProjectFiles) -> list[Unit]:
-    instances = (stack.model_for(instance) for role in ORDER for instance in stack.pool(role))
+    instances = (
+        stack.model_for(instance) for role in ROLLOUT_ORDER for instance in stack.pool(role)
+    )
     return [
         Unit(role, c, tuple(r for r in stack.sidecar_models(c) if files.defines(r.service)))
         for c, role in {instance.container: instance.role for instance in instances}.items()

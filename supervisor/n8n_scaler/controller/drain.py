@@ -46,6 +46,10 @@ class DrainOptions:
     yields_to_backlog: bool = False
     frozen: bool = False
 
+    def is_overdue(self, now: float, last_start: float = 0.0) -> bool:
+        """With `last_start`, a job that began after the cordon is given the whole limit too."""
+        return self.limit is not None and now - max(self.since, last_start) >= self.limit
+
 
 def grace_period(instance: Instance) -> float:
     """The least time that a worker's executions are given."""
@@ -85,7 +89,7 @@ def signal(
     context: Context, instance: Instance, options: DrainOptions, progress: DrainProgress
 ) -> None:
     result, container, began = context.result, instance.container, context.clock.time()
-    overdue = options.limit is not None and began - options.since >= options.limit
+    overdue = options.is_overdue(began)
     try:
         if instance.role is not Role.WORKER:
             _mark_and_signal(context, container, options.intent)

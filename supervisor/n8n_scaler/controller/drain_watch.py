@@ -58,9 +58,8 @@ def is_worth_a_look(observer: Observer, member: Member, operation: Operation) ->
         return False
     starts, options = _job_starts(observer, member), drain_options(observer, member, operation)
     now = observer.services.clock.time()
-    overdue = options.limit is not None and now - options.since >= options.limit
     brief = options.overflowing and now - min(starts, default=now) < BRIEF_JOB
-    return not starts or overdue or brief or options.may_be_busy
+    return not starts or options.is_overdue(now) or brief or options.may_be_busy
 
 
 def follow_drain(

@@ -54,8 +54,7 @@ def check_exit(
         # n8n waits for manual runs, and then ends itself.
         busy = marked_for < max(instance.shutdown_timeout, container.stop_grace_period or 0)
     result.drain = progress = replace(progress, busy_at=now) if busy else progress
-    latest = max(options.since, progress.work.last_start)
-    overdue = options.limit is not None and now - latest >= options.limit
+    overdue = options.is_overdue(now, progress.work.last_start)
     idle = now - progress.busy_at > EXIT_PATIENCE
     if idle and instance.role is Role.WEBHOOK:
         # It waits for each job that it queued, for good if it missed a job's end.

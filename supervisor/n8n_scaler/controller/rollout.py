@@ -10,10 +10,8 @@ from n8n_scaler.controller.reconciler import Reconciler
 from n8n_scaler.domain.events import Event, EventKind, Level
 from n8n_scaler.domain.formatting import count, span
 from n8n_scaler.domain.lifecycle import Goal, State
-from n8n_scaler.domain.pool import Role
+from n8n_scaler.domain.pool import ROLLOUT_ORDER, Role
 
-# The main migrates the database, so it goes first.
-ORDER = (Role.MAIN, Role.WEBHOOK, Role.WORKER)
 _STEPS = {
     State.CREATED: "its replacement is booting",
     State.STARTING: "booting",
@@ -121,7 +119,7 @@ class Rollout:
         if self.abandoned or self._was_stopped(member):
             return self._withdraw(pool, member)
         if self.goal.deploy:
-            reached = frozenset(ORDER[: ORDER.index(role) + 1])
+            reached = frozenset(ROLLOUT_ORDER[: ROLLOUT_ORDER.index(role) + 1])
             observer.specs = replace(observer.specs, deploying=observer.specs.deploying | reached)
         if goal is Goal.SERVE or (goal is Goal.PARK and self.goal.deploy):
             self._in_hand = True

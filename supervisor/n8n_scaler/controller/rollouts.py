@@ -16,14 +16,14 @@ from n8n_scaler.control.messages import (
 from n8n_scaler.controller.members import Member
 from n8n_scaler.controller.observer import Observer
 from n8n_scaler.controller.reconciler import Reconciler
-from n8n_scaler.controller.rollout import ORDER, Rollout, RolloutGoal
+from n8n_scaler.controller.rollout import Rollout, RolloutGoal
 from n8n_scaler.controller.specs import Specs
 from n8n_scaler.controller.state import State
 from n8n_scaler.controller.surge import why_it_must_stay
 from n8n_scaler.domain.errors import ScalerError
 from n8n_scaler.domain.events import Event, EventKind, Level
 from n8n_scaler.domain.lifecycle import WorkerState
-from n8n_scaler.domain.pool import Role
+from n8n_scaler.domain.pool import ROLLOUT_ORDER, Role
 from n8n_scaler.runtime.container import Container
 from n8n_scaler.runtime.errors import RuntimeFailure
 from n8n_scaler.telemetry.log import event_lines
@@ -92,7 +92,7 @@ class Rollouts:
         observer, wish = self._observer, self._observer.settings.webhooks
         members = [
             member
-            for role in ORDER
+            for role in ROLLOUT_ORDER
             for member in sorted(observer.members[role], key=lambda m: m.container.temporary)
         ]
         if staged is None:

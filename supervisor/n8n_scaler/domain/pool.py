@@ -14,6 +14,10 @@ class Role(StrEnum):
     WEBHOOK = "webhook"
 
 
+# A new worker that started before the main would race it to migrate the database.
+ROLLOUT_ORDER = (Role.MAIN, Role.WEBHOOK, Role.WORKER)
+
+
 @dataclass(frozen=True, slots=True)
 class Pool:
     role: Role
