@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from n8n_scaler.domain.decision import Decision
 from n8n_scaler.domain.snapshot import Snapshot
+from n8n_scaler.domain.workflows import Execution
 
 
 class EventKind(StrEnum):
@@ -24,6 +25,23 @@ class EventKind(StrEnum):
     ROLLOUT_FINISHED = "rollout_finished"
     ROLLOUT_FAILED = "rollout_failed"
     REPAIRED = "repaired"
+    MAIN_DOWN = "main_down"
+    PROCESSORS_DOWN = "processors_down"
+    OTHER_SCALER = "other_scaler"
+    RECOVERED = "recovered"
+
+
+# What an operator must hear of: work was lost, or could not be accepted.
+INCIDENTS = frozenset(
+    {
+        EventKind.WORKER_CRASHED,
+        EventKind.FORCED_KILL,
+        EventKind.ROLLOUT_FAILED,
+        EventKind.MAIN_DOWN,
+        EventKind.PROCESSORS_DOWN,
+        EventKind.OTHER_SCALER,
+    }
+)
 
 
 class Level(StrEnum):
@@ -45,5 +63,7 @@ class Event:
     snapshot: Snapshot | None = None
     # The end of a container's log, which may hold anything: for the terminal and the journal only.
     log_tail: tuple[str, ...] = ()
+    # Those that it cost.
+    executions: tuple[Execution, ...] = ()
     # Unix time.
     at: float = field(default_factory=time.time)

@@ -37,3 +37,4 @@ class FinishedJob:
 
     wait_seconds: float
     run_seconds: float
+    workflow_id: str | None = None

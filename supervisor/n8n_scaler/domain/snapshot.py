@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from n8n_scaler.domain.decision import Blocker
 from n8n_scaler.domain.pool import Pool
 from n8n_scaler.domain.readings import FinishedJob, HostReading, QueueReading
+from n8n_scaler.domain.workflows import WorkflowLoad
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +35,8 @@ class Snapshot:
     remote_slots_more: int = 0
     database_free_connections: int | None = None
     finished_jobs: tuple[FinishedJob, ...] = ()
+    # Those with a job that waits or runs, the busiest first.
+    workflows: tuple[WorkflowLoad, ...] = ()
     overrides: Overrides = Overrides()
     # The step that a restart or deploy has reached.
     rollout: str | None = None

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from n8n_scaler.n8n.endpoints import DatabaseEndpoint
 from n8n_scaler.n8n.postgres import Connection, DatabaseAway, DatabaseFull, DatabaseUnknown
@@ -50,8 +51,11 @@ class Database:
         if self._opened:
             self._opened.close_if_idle()
 
+    def query(self, statement: str) -> list[list[Any]]:
+        return self._connection.query(statement)
+
     def ping(self) -> None:
-        self._connection.query("SELECT 1")
+        self.query("SELECT 1")
 
     def connections(self) -> tuple[int, int] | None:
         """Those in use, ours too, and the most that n8n's user may have. Raises DatabaseFull.
@@ -155,27 +159,27 @@ class Database:
 
     def _runnable_nodes(self) -> list[str]:
         """Queries for the nodes of drafts, of published versions and of unfinished executions."""
-        workflows = self._table("workflow_entity")
+        workflows = self.table("workflow_entity")
         sources = [f"SELECT nodes FROM {workflows}"]
         # Older versions have neither column, and run the draft.
         for table, column in (
             (workflows, "activeVersionId"),
-            (self._table("workflow_published_version"), "publishedVersionId"),
+            (self.table("workflow_published_version"), "publishedVersionId"),
         ):
-            if self._has_column(table, column):
+            if self.has_column(table, column):
                 sources.append(
-                    f"SELECT nodes FROM {self._table('workflow_history')}"
+                    f"SELECT nodes FROM {self.table('workflow_history')}"
                     f' WHERE "versionId" IN (SELECT "{column}" FROM {table})'
                 )
         # An execution keeps the workflow as it was when it began.
         sources.append(
-            f"""SELECT "workflowData" -> 'nodes' FROM {self._table("execution_data")}"""
+            f"""SELECT "workflowData" -> 'nodes' FROM {self.table("execution_data")}"""
             f' WHERE "executionId" = ANY (ARRAY(SELECT id FROM {self._executions}'
             " WHERE status IN ('new', 'running', 'waiting')))"
         )
         return sources
 
-    def _has_column(self, table: str, column: str) -> bool:
+    def has_column(self, table: str, column: str) -> bool:
         from pg8000.native import literal  # type: ignore[import-untyped]
 
         return bool(
@@ -193,9 +197,9 @@ class Database:
 
     @property
     def _executions(self) -> str:
-        return self._table("execution_entity")
+        return self.table("execution_entity")
 
-    def _table(self, name: str) -> str:
+    def table(self, name: str) -> str:
         parts = (self.endpoint.schema, self.endpoint.table_prefix + name) if self.endpoint else ()
         return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
 

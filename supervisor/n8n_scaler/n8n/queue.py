@@ -133,7 +133,7 @@ class Queue:
                 "addresses (rootless Docker), publish its port on 127.0.0.1 or set redis.url.",
             ) from None
 
-    def _run(self, script: str, *arguments: str) -> Any:
+    def run(self, script: str, *arguments: str) -> Any:
         with self.client() as client:
             return client.eval(script, len(self._keys), *self._keys, self._stem, *arguments)
 
@@ -141,14 +141,14 @@ class Queue:
         """Settles on an address that answers."""
         for attempts_left in reversed(range(max(1, len(self._clients)))):
             try:
-                self._run("return 1")
+                self.run("return 1")
                 return
             except QueueError as error:
                 if not attempts_left or error.fault is Fault.REFUSED:
                     raise
 
     def read(self, now: float) -> QueueState:
-        waiting, paused, active, flag, arrivals, oldest, lines, peers = self._run(bull.READ)
+        waiting, paused, active, flag, arrivals, oldest, lines, peers = self.run(bull.READ)
         fenced = flag.startswith(FENCE_PREFIX)
         jobs = []
         for line in lines.splitlines():
@@ -177,7 +177,7 @@ class Queue:
         """Unless the other daemons' slots no longer add up to `expected`."""
         numbers = f"{slots} {workers} {int(min(seconds_clear, 3600))}"
         return bool(
-            self._run(bull.ANNOUNCE, owner, numbers, "" if expected is None else str(expected))
+            self.run(bull.ANNOUNCE, owner, numbers, "" if expected is None else str(expected))
         )
 
     def connections(self) -> list[Connection] | None:
@@ -212,7 +212,7 @@ class Queue:
 
     def execution_ids(self, jobs: Sequence[Job]) -> dict[Job, int]:
         """Of those that have not ended meanwhile."""
-        ids = self._run(bull.EXECUTION_IDS, *(job.id for job in jobs)) if jobs else []
+        ids = self.run(bull.EXECUTION_IDS, *(job.id for job in jobs)) if jobs else []
         return {job: int(id_) for job, id_ in zip(jobs, ids, strict=True) if id_}
 
     def unblock(self, connection_ids: Iterable[int]) -> None:
@@ -222,19 +222,19 @@ class Queue:
                 client.client_unblock(connection_id)
 
     def reserve_unstarted(self) -> None:
-        self._run(bull.RESERVE, RESERVED)
+        self.run(bull.RESERVE, RESERVED)
 
     def requeue(self, jobs: Sequence[Job]) -> int:
         """Puts those that are still reserved back at the head of the queue."""
-        return int(self._run(bull.REQUEUE, RESERVED, *(job.id for job in jobs)))
+        return int(self.run(bull.REQUEUE, RESERVED, *(job.id for job in jobs)))
 
     def fence(self, token: str, seconds: float) -> bool:
         """Keeps jobs from all workers, unless the queue is already fenced or paused."""
-        return bool(self._run(bull.FENCE, FENCE_PREFIX + token, str(int(seconds * 1000))))
+        return bool(self.run(bull.FENCE, FENCE_PREFIX + token, str(int(seconds * 1000))))
 
     def fence_left(self, token: str) -> float:
-        return float(self._run(bull.FENCE_LEFT, FENCE_PREFIX + token)) / 1000
+        return float(self.run(bull.FENCE_LEFT, FENCE_PREFIX + token)) / 1000
 
     def release(self, token_start: str) -> int:
         """Ends a fence whose token starts so, or one that ran out. Returns the jobs freed."""
-        return int(self._run(bull.RELEASE, FENCE_PREFIX + token_start))
+        return int(self.run(bull.RELEASE, FENCE_PREFIX + token_start))
