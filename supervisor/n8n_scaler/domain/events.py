@@ -25,6 +25,7 @@ class EventKind(StrEnum):
     ROLLOUT_FINISHED = "rollout_finished"
     ROLLOUT_FAILED = "rollout_failed"
     REPAIRED = "repaired"
+    EXECUTIONS_LOST = "executions_lost"
     MAIN_DOWN = "main_down"
     PROCESSORS_DOWN = "processors_down"
     OTHER_SCALER = "other_scaler"
@@ -36,6 +37,7 @@ INCIDENTS = frozenset(
     {
         EventKind.WORKER_CRASHED,
         EventKind.FORCED_KILL,
+        EventKind.EXECUTIONS_LOST,
         EventKind.ROLLOUT_FAILED,
         EventKind.MAIN_DOWN,
         EventKind.PROCESSORS_DOWN,

@@ -17,3 +17,8 @@ def span(seconds: float) -> str:
         if seconds >= limit:
             return f"{round(seconds / unit, 1):g} {name}"
     return f"{round(seconds, 1 if seconds < 10 else 0):g} s"
+
+
+def printable(line: str) -> str:
+    """Escapes what could move a terminal's cursor or forge another line."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)

@@ -6,8 +6,8 @@ import time
 
 from n8n_scaler.domain.decision import Decision
 from n8n_scaler.domain.events import Event
+from n8n_scaler.domain.formatting import printable
 from n8n_scaler.domain.snapshot import Snapshot
-from n8n_scaler.telemetry.log import printable
 
 # systemd drops a datagram of over 4,096 bytes whole, and the watchdog's ping with it.
 _LONGEST_STATUS = 800

@@ -9,23 +9,22 @@ from datetime import UTC, datetime
 
 from n8n_scaler.domain.decision import Decision
 from n8n_scaler.domain.events import Event, Level
+from n8n_scaler.domain.formatting import printable
 from n8n_scaler.domain.snapshot import Snapshot
+from n8n_scaler.domain.workflows import describe_executions
 
 _SYSLOG_PRIORITY = {Level.INFO: 6, Level.WARNING: 4, Level.ERROR: 3}
 # ValueError: the stream is closed. AttributeError: it was closed at the start, and is None.
 _NO_STDERR = (OSError, ValueError, AttributeError)
 
 
-def printable(line: str) -> str:
-    """Escapes what could move a terminal's cursor or forge another line."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
-
-
 def event_lines(event: Event) -> list[str]:
     """With a container's last log lines, which may hold anything. Not for all users to read."""
     heading = " Its last log lines:" if event.log_tail else ""
     lines = (event.message.rstrip() + heading).split("\n")
-    return [printable(line) for line in (*lines, *(f"  | {line}" for line in event.log_tail))]
+    lines += [f"  | {line}" for line in event.log_tail]
+    lines += [f"  {line}" for line in describe_executions(event.executions)]
+    return [printable(line) for line in lines]
 
 
 class Log:
@@ -78,6 +77,8 @@ def _as_json(event: Event) -> str:
     }
     if event.worker:
         record["worker"] = event.worker
+    if event.executions:
+        record["executions"] = [dataclasses.asdict(each) for each in event.executions]
     if decision := event.decision:
         record |= {"action": decision.action, "reason": decision.reason, "wanted": decision.wanted}
     if snapshot := event.snapshot:
