@@ -53,6 +53,7 @@ class Workers(Section):
     min: Count | None = None
     max: PositiveCount | None = None
     max_concurrency: Concurrency | None = None
+    spare_slots: Annotated[int, Parsed(values.whole(0, 10_000))] = 0
     boot_timeout: Period = 180.0
     stuck_after: Period = 30.0
     services: Names = ()
@@ -82,6 +83,11 @@ class ScaleOut(Section):
 class ScaleIn(Section):
     after: Duration = 30.0
     max_after: Duration | None = None
+
+
+@dataclass(frozen=True)
+class Forecast(Section):
+    enabled: bool = True
 
 
 @dataclass(frozen=True)
@@ -150,6 +156,7 @@ class Settings(Section):
     webhooks: Webhooks = Webhooks()
     scale_out: ScaleOut = ScaleOut()
     scale_in: ScaleIn = ScaleIn()
+    forecast: Forecast = Forecast()
     limits: Limits = Limits()
     drain: Drain = Drain()
     recycle: Recycle = Recycle()

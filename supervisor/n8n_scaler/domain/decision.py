@@ -17,6 +17,8 @@ class Reason(StrEnum):
     BACKLOG = "backlog"
     NEARLY_FULL = "nearly_full"
     WORKERS_BUSY = "workers_busy"
+    SPARE_SLOTS = "spare_slots"
+    FORECAST = "forecast"
     PROCESSORS_BUSY = "processors_busy"
     BELOW_MIN = "below_min"
     ABOVE_MAX = "above_max"

@@ -29,6 +29,8 @@ class EventKind(StrEnum):
     MAIN_DOWN = "main_down"
     PROCESSORS_DOWN = "processors_down"
     OTHER_SCALER = "other_scaler"
+    FORECAST_HIT = "forecast_hit"
+    FORECAST_MISSED = "forecast_missed"
     RECOVERED = "recovered"
 
 

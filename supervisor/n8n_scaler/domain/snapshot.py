@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from n8n_scaler.domain.decision import Blocker
+from n8n_scaler.domain.forecast import ExpectedLoad
 from n8n_scaler.domain.pool import Pool
 from n8n_scaler.domain.readings import FinishedJob, HostReading, QueueReading
 from n8n_scaler.domain.workflows import WorkflowLoad
@@ -37,6 +38,8 @@ class Snapshot:
     finished_jobs: tuple[FinishedJob, ...] = ()
     # Those with a job that waits or runs, the busiest first.
     workflows: tuple[WorkflowLoad, ...] = ()
+    # The soonest first.
+    expected: tuple[ExpectedLoad, ...] = ()
     overrides: Overrides = Overrides()
     # The step that a restart or deploy has reached.
     rollout: str | None = None

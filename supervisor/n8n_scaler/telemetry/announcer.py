@@ -9,6 +9,7 @@ _ROUTINE = {
     Reason.BOOTING,
     Reason.BACKLOG_BRIEF,
     Reason.COOLING_DOWN,
+    Reason.FORECAST,
     Reason.SURPLUS,
     Reason.ROLLOUT,
 }
