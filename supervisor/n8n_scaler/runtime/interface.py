@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 from n8n_scaler.runtime.container import Container
 from n8n_scaler.runtime.marks import Intent, Kind
@@ -28,6 +28,9 @@ class Change(Enum):
     CREATED = auto()
     STARTED = auto()
     STOP_REQUESTED = auto()
+    # The kernel has killed one of its processes for lack of memory.
+    OUT_OF_MEMORY = auto()
+    EXITED = auto()
     REMOVED = auto()
     OTHER = auto()
 
@@ -39,6 +42,7 @@ class ContainerEvent:
     # Unix time.
     at: float
     made_by_us: bool = False
+    exit_code: int = 0
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -104,6 +108,26 @@ class Definition:
     why_not_copyable: str | None = None
     # The services whose containers' volumes it mounts.
     volumes_from: frozenset[str] = frozenset()
+    # Whether its image comes from a registry, as opposed to being built or loaded here.
+    pulled: bool = False
+    # A pull that was only previewed would bring this image, so its labels are unknown.
+    awaits_pull: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Outline:
+    """How a container's service is written: from its files, or else from what it records."""
+
+    files: tuple[str, ...]
+    # Those that fill in the files' variables, where they are not the default one.
+    env_files: tuple[str, ...]
+    folder: str
+    # The services that are stopped only after it. None if unknown.
+    depends_on: frozenset[str] | None
+    # As the files name them.
+    networks: tuple[str, ...]
+    # The keys of its service. None where the files cannot be read.
+    keys: frozenset[str] | None
 
 
 class ProjectFiles(Protocol):
@@ -112,12 +136,28 @@ class ProjectFiles(Protocol):
     @property
     def unset_variables(self) -> Sequence[str]: ...
 
+    @property
+    def command(self) -> Sequence[str]:
+        """The start of a command line that acts on this project from any folder."""
+
     def defines(self, service: str) -> bool: ...
 
     def pull(self, services: Sequence[str]) -> str | None:
         """Returns why it failed, if it did."""
 
+    def preview_pull(self, services: Sequence[str]) -> str | None:
+        """Changes nothing, but from then on `definition` tells which images a pull would bring.
+
+        Returns why the registry could not be asked, if it could not.
+        """
+
     def definition(self, service: str) -> Definition: ...
+
+    def image_of(self, container: Container) -> str | None:
+        """What now names the image that it runs: its tag, or an id if that has moved.
+
+        None if the image is gone.
+        """
 
     def is_redefined(self, container: Container) -> bool:
         """Whether its service's command or options differ from those that it was made with."""
@@ -172,6 +212,11 @@ class Runtime(Protocol):
     ) -> Output:
         """As the container's own user. Without `wait` the output is empty."""
 
+    def execute_to_file(
+        self, container: Container, command: Sequence[str], file: BinaryIO
+    ) -> Output:
+        """Streams what it prints into the file, for as long as it takes. Returns its errors."""
+
     def has_path(self, container: Container, path: str) -> bool:
         """Works on a stopped container too."""
 
@@ -207,6 +252,8 @@ class Runtime(Protocol):
         """Goes by how it is now, not by how it was read. Harmless to repeat."""
 
     def remove_unused_caches(self, project: str) -> None: ...
+
+    def outline(self, container: Container) -> Outline: ...
 
     def project_files(self, container: Container) -> ProjectFiles:
         """Raises a ScalerError that says why, if they cannot be read here."""

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 
 from docker import APIClient
+from docker.utils import parse_repository_tag
 
 from n8n_scaler.domain.errors import ScalerError
 from n8n_scaler.runtime import marks
@@ -12,7 +13,8 @@ from n8n_scaler.runtime.docker import images, labels
 from n8n_scaler.runtime.docker.client import Json, translated
 from n8n_scaler.runtime.docker.compose_model import ComposeModel
 from n8n_scaler.runtime.docker.copies import NAMESPACES
-from n8n_scaler.runtime.docker.inspection import parse_env
+from n8n_scaler.runtime.docker.inspection import native, parse_env
+from n8n_scaler.runtime.errors import RuntimeFailure
 from n8n_scaler.runtime.interface import Definition, Runtime
 
 _FROM_THE_PROJECT = (labels.PROJECT, labels.WORKING_DIR, labels.FILES, labels.ENV_FILES)
@@ -26,23 +28,44 @@ class ComposeFiles:
         self._project, self._services = member.project, self._model.services
         self._members = [c for c in runtime.containers(member.project) if not c.temporary]
         self.unset_variables = self._model.unset_variables
+        self.command = ["docker", "compose", *self._model.arguments]
+        self._awaiting_pull: set[str] = set()
 
     def defines(self, service: str) -> bool:
         return service in self._services
 
     def pull(self, services: Sequence[str]) -> str | None:
         try:
-            if pulled := [name for name in services if not self._services[name].get("build")]:
+            if pulled := [name for name in services if self._is_pulled(name)]:
                 self._model.run([*self._model.arguments, "pull", "--quiet", *pulled], timeout=None)
         except ScalerError as error:
             return str(error).splitlines()[-1].strip()
         return None
 
+    def preview_pull(self, services: Sequence[str]) -> str | None:
+        failure = None
+        for name in sorted({self._image(each) for each in services if self._would_pull(each)}):
+            try:
+                with translated():
+                    if images.differs_from_registry(self._api, name):
+                        self._awaiting_pull.add(name)
+            except RuntimeFailure as error:
+                failure = f"{name}: {error}"
+        return failure
+
+    @translated()
+    def image_of(self, container: Container) -> str | None:
+        return images.for_copy(self._api, container, by_name=True)
+
     @translated()
     def definition(self, service: str) -> Definition:
         name, written = self._image(service), self._services[service]
-        image = images.inspect(self._api, name)
+        awaits_pull = name in self._awaiting_pull
+        image = None if awaits_pull else images.inspect(self._api, name)
         config = (image or {}).get("Config") or {}
+        if awaits_pull:
+            # Without them, every variable that the image sets would seem to be removed.
+            config = {"Env": self._present_image_env(service)}
         env = written.get("environment") or {}
         return Definition(
             image=name,
@@ -52,6 +75,8 @@ class ComposeFiles:
             env={key: value and value.replace("$$", "$") for key, value in env.items()},
             why_not_copyable=self._model.why_not_copyable(service),
             volumes_from=frozenset(v.split(":")[0] for v in written.get("volumes_from", ())),
+            pulled=self._is_pulled(service),
+            awaits_pull=awaits_pull,
         )
 
     def is_redefined(self, container: Container) -> bool:
@@ -76,6 +101,23 @@ class ComposeFiles:
 
     def _image(self, service: str) -> str:
         return str(self._services[service].get("image") or f"{self._project}-{service}")
+
+    def _is_pulled(self, service: str) -> bool:
+        written = self._services[service]
+        return not written.get("build") and written.get("pull_policy") != "never"
+
+    @translated()
+    def _would_pull(self, service: str) -> bool:
+        """Compose pulls `latest` even where it is told to pull only what is missing."""
+        name, policy = self._image(service), self._services[service].get("pull_policy")
+        fixed = parse_repository_tag(name)[1] not in (None, "latest")
+        kept = policy in ("missing", "if_not_present") and fixed and images.inspect(self._api, name)
+        return self._is_pulled(service) and not kept
+
+    def _present_image_env(self, service: str) -> list[str]:
+        ids = (native(member)["Image"] for member in self._members if member.service == service)
+        image = next(filter(None, (images.inspect(self._api, each) for each in ids)), {})
+        return (image.get("Config") or {}).get("Env") or []
 
     def _first(self, service: str) -> Container:
         if member := next((c for c in self._members if c.service == service), None):

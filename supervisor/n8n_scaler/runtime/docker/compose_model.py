@@ -12,6 +12,7 @@ from n8n_scaler.runtime.container import Container
 from n8n_scaler.runtime.docker import labels
 from n8n_scaler.runtime.docker.client import Json, redact
 from n8n_scaler.runtime.docker.copies import NAMESPACES
+from n8n_scaler.runtime.interface import Outline
 
 READ_TIMEOUT = 30
 _HOOKS = ("pre_start", "post_start", "pre_stop")
@@ -29,8 +30,7 @@ class ComposeModel:
                     "which cannot be read here. If Portainer or Coolify keeps it, deploy from "
                     "there. `n8n-scaler restart` and scaling need no file."
                 )
-        folder = member.labels.get(labels.WORKING_DIR) or str(Path(files[0]).parent)
-        self.arguments = ["-p", self.project, "--project-directory", folder]
+        self.arguments = ["-p", self.project, "--project-directory", _folder(member)]
         self.arguments += [word for path in files for word in ("-f", path)]
         self.arguments += [word for path in env_files for word in ("--env-file", path)]
         command = ["--profile", "*", "config", "--format", "json"]
@@ -129,6 +129,31 @@ class ModelCache:
             # A required variable may be set only in the user's shell.
             self._models[key] = stamps, _read(member, True) or _read(member, False)
         return self._models[key][1]
+
+
+def outline(member: Container, model: ComposeModel | None) -> Outline:
+    """The files come first, since `up --no-deps` leaves depends_on out of the labels."""
+    written = model.services.get(member.service) if model else None
+    if written is not None:
+        depends_on: frozenset[str] | None = frozenset(written.get("depends_on") or ())
+        networks = tuple(written.get("networks") or ())
+    else:
+        label = member.labels.get(labels.DEPENDS_ON)
+        depends_on = None if label is None else frozenset(re.findall(r"([^,:]+)[^,]*", label))
+        networks = tuple(name.removeprefix(f"{member.project}_") for name in member.networks)
+    return Outline(
+        files=tuple(_paths(member, labels.FILES)),
+        env_files=tuple(_paths(member, labels.ENV_FILES)),
+        folder=_folder(member),
+        depends_on=depends_on,
+        networks=networks,
+        keys=None if written is None else frozenset(k for k, v in written.items() if v),
+    )
+
+
+def _folder(member: Container) -> str:
+    first = next(iter(_paths(member, labels.FILES)), "")
+    return member.labels.get(labels.WORKING_DIR) or str(Path(first).parent)
 
 
 def _read(member: Container, interpolate: bool) -> ComposeModel | None:

@@ -1,12 +1,13 @@
 """The runtime interface, on Docker's Engine API."""
 
 import hashlib
+import subprocess
 import tarfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, BinaryIO
 
 from docker import APIClient
 from docker.errors import APIError, NotFound
@@ -16,9 +17,9 @@ from n8n_scaler.domain.errors import ScalerError
 from n8n_scaler.runtime import marks
 from n8n_scaler.runtime.container import Container
 from n8n_scaler.runtime.docker import cache_volume, copies, files, images, kernel, labels
-from n8n_scaler.runtime.docker.client import Json, request, translated
+from n8n_scaler.runtime.docker.client import Json, redact, request, translated
 from n8n_scaler.runtime.docker.compose import ComposeFiles
-from n8n_scaler.runtime.docker.compose_model import ComposeModel, ModelCache
+from n8n_scaler.runtime.docker.compose_model import ComposeModel, ModelCache, outline
 from n8n_scaler.runtime.docker.inspection import (
     EVENTS,
     native,
@@ -29,7 +30,14 @@ from n8n_scaler.runtime.docker.inspection import (
     restart_policy,
 )
 from n8n_scaler.runtime.errors import RuntimeFailure, RuntimeRefused
-from n8n_scaler.runtime.interface import ContainerEvent, Copy, Listing, Output, ProjectFiles
+from n8n_scaler.runtime.interface import (
+    ContainerEvent,
+    Copy,
+    Listing,
+    Outline,
+    Output,
+    ProjectFiles,
+)
 from n8n_scaler.runtime.marks import Intent, Kind, Mark
 
 
@@ -105,6 +113,21 @@ class DockerRuntime:
                 return Output(None, "")
             text = self._api.exec_start(handle["Id"]).decode(errors="replace")
             return Output(self._api.exec_inspect(handle["Id"])["ExitCode"], text)
+
+    def execute_to_file(
+        self, container: Container, command: Sequence[str], file: BinaryIO
+    ) -> Output:
+        try:
+            # Unlike the library, the command writes straight to the file.
+            done = subprocess.run(
+                ["docker", "exec", container.id, *command],
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=subprocess.PIPE,
+            )
+        except OSError:
+            raise RuntimeRefused("The docker command is not installed here.") from None
+        return Output(done.returncode, redact(done.stderr.decode(errors="replace"), container.env))
 
     @translated()
     def has_path(self, container: Container, path: str) -> bool:
@@ -194,6 +217,9 @@ class DockerRuntime:
     @translated()
     def remove_unused_caches(self, project: str) -> None:
         cache_volume.remove_unused(self._api, project)
+
+    def outline(self, container: Container) -> Outline:
+        return outline(container, self._models.get(container))
 
     def project_files(self, container: Container) -> ProjectFiles:
         return ComposeFiles(self._api, self, container)

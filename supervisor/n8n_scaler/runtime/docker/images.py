@@ -26,6 +26,13 @@ def content_id(image: Json) -> str:
     return str(image["Id"])
 
 
+def differs_from_registry(api: APIClient, name: str) -> bool:
+    """Whether a pull would bring anything. It asks only for the digest."""
+    digest = api.inspect_distribution(name)["Descriptor"]["digest"]
+    here = (inspect(api, name) or {}).get("RepoDigests") or ()
+    return not any(each.endswith(f"@{digest}") for each in here)
+
+
 def for_copy(api: APIClient, source: Container, by_name: bool) -> str | None:
     """None if a build has deleted it. A tag that has moved is an upgrade, left to `deploy`."""
     own, tagged = str(native(source)["Image"]), inspect(api, source.image)
