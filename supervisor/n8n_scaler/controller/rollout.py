@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from n8n_scaler.control.messages import Outcome
+from n8n_scaler.controller.main_outage import MainOutage
 from n8n_scaler.controller.members import Member
 from n8n_scaler.controller.observer import Observer
 from n8n_scaler.controller.reconciler import Reconciler
@@ -37,6 +38,7 @@ class Rollout:
         observer: Observer,
         pools: Mapping[Role, Reconciler],
         tell: Callable[[Event], None],
+        resumed: bool,
     ) -> None:
         self.goal, self._observer, self._pools, self._tell = goal, observer, pools, tell
         self.step = ""
@@ -50,6 +52,7 @@ class Rollout:
         self._began = observer.services.clock.time()
         self._failure: str | None = None
         self._cut_off = False
+        self._outage = MainOutage(goal.targets, resumed)
         self.renew_patience()
 
     @property
@@ -67,6 +70,9 @@ class Rollout:
 
     def advance(self) -> Outcome | None:
         targets, self.stalled = self.goal.targets, None
+        mains, now = self._observer.members[Role.MAIN], self._observer.services.clock.monotonic()
+        if ended := self._outage.follow(mains, now):
+            self._tell(Event(EventKind.NOTICE, ended))
         for pool in self._pools.values():
             if pool.failure:
                 self.fail(pool.failure.message)
@@ -188,6 +194,8 @@ class Rollout:
             message += f" The other {self._skipped} had been drained or stopped meanwhile."
         if self._cut_off:
             message += " Executions were cut off; the lines above, and the history, name them."
+        if outage := self._outage.describe(self._observer.services.clock.monotonic()):
+            message += f" {outage}"
         ok = not (self.abandoned or self._cut_off)
         kind, level = (EventKind.ROLLOUT_FINISHED, Level.INFO)
         if not ok:

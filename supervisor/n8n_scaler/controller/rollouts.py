@@ -50,16 +50,22 @@ class Rollouts:
         self._outcome: Outcome | None = None
         self._stall_told = False
         self._unstaging: Future[None] | None = None
+        # Found before anyone listens, and so told at the first tick.
+        self._lost_deploy = False
 
     def resume(self) -> str | None:
         staged = self.read_staged()
         self._observer.specs = Specs(staged)
         if (goal := self._state.rollout) and (staged or not goal.deploy):
-            self._begin(goal)
+            self._begin(goal, resumed=True)
             what = "deploy" if goal.deploy else "restart"
             return f"Carrying on with the {what} that was under way."
-        self._state.rollout = None
+        self._lost_deploy, self._state.rollout = goal is not None, None
         return None
+
+    def report_failure(self, message: str) -> None:
+        """Of a rollout that is not, or no longer, the daemon's goal."""
+        self._tell(Event(EventKind.ROLLOUT_FAILED, message, Level.ERROR))
 
     def read_staged(self) -> dict[str, Container]:
         """It calls the runtime, so not from the loop."""
@@ -109,8 +115,8 @@ class Rollouts:
                 raise ScalerError(f"{why}. Nothing was changed.")
         return targets
 
-    def _begin(self, goal: RolloutGoal) -> Rollout:
-        self.current = Rollout(goal, self._observer, self._pools, self._tell)
+    def _begin(self, goal: RolloutGoal, resumed: bool = False) -> Rollout:
+        self.current = Rollout(goal, self._observer, self._pools, self._tell, resumed)
         self._state.rollout, self._id, self._lines, self._outcome = goal, goal.id, [], None
         return self.current
 
@@ -133,6 +139,13 @@ class Rollouts:
             self._lines += event_lines(event) if len(self._lines) < MOST_LINES else []
 
     def advance(self) -> None:
+        if self._lost_deploy:
+            self._lost_deploy = False
+            self._state.save()
+            self.report_failure(
+                "The deploy that was under way cannot go on: the stopped containers that held its "
+                "new definitions were removed. Run `n8n-scaler deploy` again."
+            )
         if not (rollout := self.current):
             self._unstage()
             return
@@ -159,7 +172,7 @@ class Rollouts:
             "it again, where Ctrl-C ends it; with --force, executions are cut off."
         )
         self._outcome = Outcome(False, message)
-        self._tell(Event(EventKind.ROLLOUT_FAILED, message, Level.ERROR))
+        self.report_failure(message)
 
     def _unstage(self) -> None:
         """They stay for as long as they are the only definition that matches the main."""

@@ -1,5 +1,6 @@
 """Restarts and deploys: single stories of the whole daemon on a fake stack."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -8,7 +9,8 @@ from n8n_scaler.config.schema import Drain, Limits, ScaleIn, Settings, Workers
 from n8n_scaler.control.messages import Scale
 from n8n_scaler.controller.loop import Mode
 from n8n_scaler.domain.errors import ScalerError
-from tests.support.daemon_on_fakes import DaemonOnFakes
+from n8n_scaler.domain.events import EventKind
+from tests.support.daemon_on_fakes import TICK, DaemonOnFakes
 
 SETTINGS = Settings(workers=Workers(max=3), scale_in=ScaleIn(after=3.0), drain=Drain(patience=8.0))
 ONLY_ONE = replace(SETTINGS, workers=Workers(max=1))
@@ -25,6 +27,10 @@ def send_steadily(world, every, seconds, child_seconds=0):
             world.enqueue(1, seconds, child_seconds)
 
     world.after_step = send
+
+
+def failures(stage):
+    return [event.message for event in stage.events if event.kind is EventKind.ROLLOUT_FAILED]
 
 
 def assert_all_fresh(before, after):
@@ -173,7 +179,12 @@ def test_a_deploy_goes_main_first_under_jobs_that_never_leave_a_gap():
         send_steadily(world, every=6, seconds=40)
         stage.run(30)
         stage.deploy(*services, **UPGRADE)
-        assert stage.outcome().message == "Replaced 3 containers."
+        down = []
+        stage.after_tick = lambda: down.append(not world.of("main")[-1].ready)
+        outage = re.fullmatch(
+            r"Replaced 3 containers. The main was down for ([\d.]+) s.", stage.outcome().message
+        )
+        assert float(outage[1]) == pytest.approx(sum(down) * TICK, abs=2)
         new = [box.container for service in services for box in world.of(service)]
         assert [container.image for container in new] == [UPGRADE["image"]] * 3
         assert new == sorted(new, key=lambda container: container.created_at)
@@ -204,6 +215,44 @@ def test_a_new_main_that_fails_is_not_rolled_back_and_the_workers_are_untouched(
         stage.run(10)
         assert [box.container.image_id for box in world.of("main")] == ["new"]
         assert ids(world, "worker") == before
+        (failure,) = failures(stage)
+        assert "and still is. Before the deploy it ran n8nio/n8n:" in failure
+
+
+@pytest.mark.parametrize("defect", ["exit", "hang"])
+@pytest.mark.parametrize("healthy_boots", range(5))
+def test_a_deploy_that_fails_at_any_boot_is_one_incident(defect, healthy_boots, monkeypatch):
+    monkeypatch.setattr("n8n_scaler.controller.observer.MAIN_BOOT_TIMEOUT", 20.0)
+    settings = replace(SETTINGS, workers=Workers(max=3, boot_timeout=8.0))
+    with DaemonOnFakes(settings, webhook=True) as stage:
+        stage.world.defects.extend([None] * healthy_boots + [defect] * 50)
+        stage.deploy("main", "webhook", "worker", **UPGRADE)
+        assert failures(stage) == []
+        outcome = stage.outcome()
+        assert (outcome.ok, failures(stage)) == (False, [outcome.message])
+
+
+def test_a_deploy_whose_definitions_were_removed_while_no_daemon_ran_is_an_incident():
+    with DaemonOnFakes(SETTINGS) as stage:
+        stage.deploy("worker")
+        stage.world.staged.clear()
+        stage.replace_daemon()
+        stage.replace_daemon()
+        (failure,) = failures(stage)
+        assert "cannot go on" in failure
+
+
+@pytest.mark.parametrize("defect", ["exit", "instant", "oom"])
+def test_a_main_that_does_not_come_up_can_be_deployed_back(defect):
+    with DaemonOnFakes(replace(SETTINGS, workers=Workers(boot_timeout=8.0))) as stage:
+        world, old = stage.world, stage.world.of("main")[0].container
+        world.defects.append(defect)
+        stage.deploy("main", "worker", **UPGRADE)
+        assert not stage.outcome().ok
+        world.staged.clear()
+        stage.deploy("main", image=old.image, image_id=old.image_id)
+        assert stage.outcome().ok
+        assert [box.container.image for box in world.of("main")] == [old.image]
 
 
 def test_a_deploy_replaces_a_worker_that_is_stopped():
