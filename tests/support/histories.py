@@ -1,18 +1,24 @@
 """Generated history: ticks for the recorder, and whole weeks of minutes."""
 
 import math
+import sqlite3
 import time
+from contextlib import closing
 from random import Random
 
 from n8n_scaler.domain.decision import Action, Bounds, Decision, Reason
+from n8n_scaler.domain.events import Event, EventKind, Level
 from n8n_scaler.domain.formatting import GIB, MIB
 from n8n_scaler.domain.lifecycle import WorkerState
 from n8n_scaler.domain.pool import Pool, Role
 from n8n_scaler.domain.readings import HostReading, QueueReading
 from n8n_scaler.domain.snapshot import Snapshot
 from n8n_scaler.domain.worker import Worker, WorkerCost
+from n8n_scaler.domain.workflows import Execution
 from n8n_scaler.history import database, histogram, writer
+from n8n_scaler.history.entry import Entry
 from n8n_scaler.history.sample import DAY, MINUTE, Sample
+from tests.support.environment import REPOSITORY
 
 # Midnight before a Monday, on this host's clock.
 MONDAY = int(time.mktime((2026, 1, 12, 0, 0, 0, 0, 0, -1)))
@@ -102,3 +108,23 @@ def store(root, records, project="shop", retention=None):
     file = root / project / database.FILE_NAME
     writer.append(file, records, retention)
     return file
+
+
+def format_1(root, project="shop"):
+    """A file as 0.1.0 left it."""
+    file = root / project / database.FILE_NAME
+    file.parent.mkdir(exist_ok=True)
+    with closing(sqlite3.connect(file)) as connection:
+        connection.executescript((REPOSITORY / "tests/unit/history/history-v1.sql").read_text())
+    return file
+
+
+def crash(at, *names, url="https://n8n.example/workflow/{0}/executions/{1}"):
+    """It cost an execution for each name."""
+    executions = tuple(
+        Execution(number, f"id-{names.index(name)}", name, url.format(names.index(name), number))
+        for number, name in enumerate(names, 101)
+    )
+    message = f"worker-1 ran out of memory. It cost {len(names)} executions."
+    kind = EventKind.WORKER_CRASHED
+    return Entry.of(Event(kind, message, Level.ERROR, "worker-1", executions=executions, at=at))

@@ -2,50 +2,48 @@
 
 import json
 import math
-import re
 import time
-from dataclasses import asdict
-from datetime import datetime
 
 import typer
 
 from n8n_scaler.cli.options import Options
 from n8n_scaler.domain import formatting
 from n8n_scaler.domain.decision import Action
-from n8n_scaler.domain.events import Level
+from n8n_scaler.domain.events import INCIDENTS, Level
+from n8n_scaler.domain.workflows import describe_executions
 from n8n_scaler.history import reader
-from n8n_scaler.history.entry import Entry
+from n8n_scaler.history.entry import COST_UNKNOWN, Entry
 from n8n_scaler.history.period import start_of
 
 COLOURS: dict[str, str] = {Level.ERROR: "red", Level.WARNING: "yellow"}
 INDENT = "\n    "
-# Messages may quote text from outside, which must not steer the terminal.
-CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
-def run(options: Options, as_json: bool, since: str | None, limit: int) -> int:
+def run(
+    options: Options, as_json: bool, since: str | None, limit: int, problems: bool = False
+) -> int:
     start = -math.inf if since is None else start_of(since, time.time())
     history = reader.find(options.settings().project)
-    entries = history.entries(start, limit)
+    entries = history.entries(start, limit, INCIDENTS if problems else ())
     if as_json:
-        events = [asdict(entry) | {"at": _local(entry).isoformat()} for entry in entries]
+        events = [entry.as_json() for entry in entries]
         print(json.dumps({"project": history.project, "events": events}, indent=2))
     elif entries:
         typer.echo("\n".join(map(_describe, entries)))
     else:
-        typer.echo(f"Nothing is recorded for {history.project} in that period.", err=True)
+        what, when = "No incident" if problems else "Nothing", " in that period" if since else ""
+        typer.echo(f"{what} is recorded for {history.project}{when}.", err=True)
     return 0
-
-
-def _local(entry: Entry) -> datetime:
-    return datetime.fromtimestamp(round(entry.at)).astimezone()
 
 
 def _describe(entry: Entry) -> str:
     title = f"{entry.action} ({entry.reason})" if entry.action else entry.kind
     title = typer.style(title, fg=COLOURS.get(entry.level), bold=entry.action != Action.HOLD)
-    lines = [f"{_local(entry):%Y-%m-%d %H:%M:%S} {title}"]
-    lines += CONTROL.sub(" ", entry.message).splitlines()
+    lines = [f"{entry.local_time:%Y-%m-%d %H:%M:%S} {title}"]
+    lines += entry.message.splitlines()
+    lines += [COST_UNKNOWN] if entry.cost_unknown else describe_executions(entry.executions or ())
+    # They may quote text from outside, which must not steer the terminal.
+    lines[1:] = map(formatting.printable, lines[1:])
     if entry.readings:
         lines.append(typer.style(_readings(entry.readings), dim=True))
     return INDENT.join(lines)

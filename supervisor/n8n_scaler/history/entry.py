@@ -2,13 +2,20 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from datetime import datetime
 
 from n8n_scaler.domain.decision import Decision
-from n8n_scaler.domain.events import Event
+from n8n_scaler.domain.events import Event, EventKind
 from n8n_scaler.domain.snapshot import Snapshot
+from n8n_scaler.domain.workflows import Execution
 
 LONGEST_MESSAGE = 2000
+# n8n's own limit is 128.
+LONGEST_NAME = 200
+MOST_EXECUTIONS = 1000
+EXECUTION_KEYS = ("id", "workflow_id", "workflow_name", "url")
+COST_UNKNOWN = "The release that recorded this did not note which executions it cost."
 # How a container's log is quoted in a message, as 0.1.0 stored it.
 QUOTED_LOG_LINE = "\n  | "
 _QUOTED_LOG = re.compile(f"( Its last log lines:)?{re.escape(QUOTED_LOG_LINE)}.*")
@@ -17,6 +24,10 @@ _QUOTED_LOG = re.compile(f"( Its last log lines:)?{re.escape(QUOTED_LOG_LINE)}.*
 def without_log(message: str) -> str:
     """A container's log may hold anything, and every user of the host can read the history."""
     return _QUOTED_LOG.sub("", message)
+
+
+def storable(text: str, longest: int = LONGEST_NAME) -> str:
+    return text[:longest].encode(errors="replace").decode()
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,20 +40,44 @@ class Entry:
     action: str | None = None
     reason: str | None = None
     readings: dict[str, float | None] | None = None
+    # Those that it cost. None where that was not recorded, as in format 1.
+    executions: tuple[Execution, ...] | None = ()
+
+    @property
+    def cost_unknown(self) -> bool:
+        """Format 1 named the executions of a forced kill, in its message, but not of a crash."""
+        return self.executions is None and self.kind == EventKind.WORKER_CRASHED
+
+    @property
+    def local_time(self) -> datetime:
+        return datetime.fromtimestamp(round(self.at)).astimezone()
+
+    def as_json(self) -> dict[str, object]:
+        executions = [
+            {key: getattr(each, key) for key in EXECUTION_KEYS} for each in self.executions or ()
+        ]
+        return asdict(replace(self, executions=())) | {
+            "at": self.local_time.isoformat(),
+            "executions": executions,
+            "executions_recorded": self.executions is not None,
+        }
 
     @classmethod
     def of(cls, event: Event) -> "Entry":
         decision, snapshot = event.decision, event.snapshot
-        message = without_log(event.message)[:LONGEST_MESSAGE].encode(errors="replace").decode()
         return cls(
             event.at,
             event.kind.value,
             event.level.value,
-            message,
+            storable(without_log(event.message), LONGEST_MESSAGE),
             event.worker,
             decision.action.value if decision else None,
             decision.reason.value if decision else None,
             _readings(snapshot, decision) if snapshot and decision else None,
+            tuple(
+                replace(each, workflow_name=each.workflow_name and storable(each.workflow_name))
+                for each in event.executions[:MOST_EXECUTIONS]
+            ),
         )
 
 

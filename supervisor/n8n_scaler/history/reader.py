@@ -3,16 +3,22 @@
 import glob
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from n8n_scaler.config import paths
 from n8n_scaler.domain.errors import ScalerError, UsageError
-from n8n_scaler.history import database
+from n8n_scaler.domain.events import EventKind
+from n8n_scaler.history import database, schema, usage_table
 from n8n_scaler.history.entry import Entry
 from n8n_scaler.history.sample import Sample
+from n8n_scaler.history.usage import Usage
+
+
+class NoHistory(ScalerError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -27,22 +33,33 @@ class History:
         """Those that overlap the period, oldest first."""
         clause = "WHERE start + span > ? AND start <= ? ORDER BY start"
         with self._connect() as connection:
-            return database.select_samples(connection, clause, start, end) if connection else []
+            return database.select_samples(connection, clause, start, end)
 
-    def entries(self, start: float, limit: int) -> list[Entry]:
-        """The latest, in the order in which they happened, whatever the clock said."""
-        clause = "WHERE at >= ? ORDER BY id DESC LIMIT ?"
+    def usage(self, start: float, end: float) -> list[Usage]:
+        """Each workflow's total."""
         with self._connect() as connection:
-            latest = database.select_entries(connection, clause, start, limit) if connection else []
-        return latest[::-1]
+            return usage_table.totals(connection, start, end)
+
+    def entries(self, start: float, limit: int, kinds: Collection[EventKind] = ()) -> list[Entry]:
+        """The latest, in the order in which they happened, whatever the clock said."""
+        which = f"AND {database.kind_among(kinds)}" if kinds else ""
+        clause = f"WHERE at >= ? {which} ORDER BY id DESC LIMIT ?"
+        with self._connect() as connection:
+            return database.select_entries(connection, clause, start, limit)[::-1]
 
     @contextmanager
-    def _connect(self) -> Iterator[sqlite3.Connection | None]:
-        """None while the daemon has yet to make the tables."""
+    def _connect(self) -> Iterator[sqlite3.Connection]:
         address = f"{self.file.absolute().as_uri()}?mode=ro"
         try:
-            with closing(sqlite3.connect(address, uri=True)) as connection:
-                yield connection if database.version(connection, self.file) else None
+            with closing(database.connect(address)) as connection:
+                if schema.version(connection, self.file) == schema.VERSION:
+                    yield connection
+                    return
+                # Only the daemon may change the file, and an earlier release may still be writing.
+                with closing(database.connect(":memory:")) as copy:
+                    connection.backup(copy)
+                    schema.migrate(copy, self.file)
+                    yield copy
         except (sqlite3.Error, ValueError, TypeError) as error:
             fix = (
                 "Restart the daemon: it repairs the file, or sets it aside and begins anew."
@@ -68,11 +85,11 @@ def find(project: str | None) -> History:
             raise UsageError(f"Several projects have a history: {names}. Pick one with --project.")
         others += [history.project for history in found]
     if others:
-        raise ScalerError(
+        raise NoHistory(
             f"Project {project} has no history. These have: {', '.join(others)}. "
             "Pick one with --project."
         )
-    raise ScalerError(
+    raise NoHistory(
         f"There is no history in {' or '.join(map(str, roots))}. `n8n-scaler run` records it. "
         "If the daemon runs as another user, run this as that user or with sudo."
     )

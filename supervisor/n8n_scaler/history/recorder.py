@@ -11,13 +11,16 @@ from n8n_scaler.domain.decision import Decision
 from n8n_scaler.domain.events import Event
 from n8n_scaler.domain.formatting import span
 from n8n_scaler.domain.snapshot import Snapshot
-from n8n_scaler.history import database, writer
+from n8n_scaler.history import database, schema, writer
 from n8n_scaler.history.entry import Entry
 from n8n_scaler.history.sample import Sample
 from n8n_scaler.history.sampler import Sampler
+from n8n_scaler.history.usage import Usage
 
 # Beyond this many unwritten records, the oldest are dropped.
 MOST_PENDING = 2000
+# Apart from those, which a minute of many workflows would push out.
+MOST_PENDING_USAGE = 10_000
 GATHER_SECONDS = 1.0
 RETRY_SECONDS = 30.0
 CLOSE_SECONDS = 3.0
@@ -39,7 +42,8 @@ class Recorder:
         self._sampler = Sampler()
         self._clock_offset: float | None = None
         self._clock_jumped = False
-        self._pending: deque[Sample | Entry] = deque(maxlen=MOST_PENDING)
+        self._pending: deque[writer.Record] = deque(maxlen=MOST_PENDING)
+        self._pending_usage: deque[Usage] = deque(maxlen=MOST_PENDING_USAGE)
         self._warnings: deque[str] = deque()
         self._work = threading.Event()
         self._closing = threading.Event()
@@ -51,20 +55,25 @@ class Recorder:
     def tick(self, snapshot: Snapshot, decision: Decision) -> None:
         at = self._clock()
         self._watch_clock(at, snapshot.now)
-        self._enqueue(self._sampler.add(at, snapshot, decision))
+        self._enqueue_minute(self._sampler.add(at, snapshot, decision))
         self._pass_warnings_on()
 
     def event(self, event: Event) -> None:
         self._enqueue(Entry.of(event))
 
     def close(self) -> None:
-        self._enqueue(self._sampler.take())
+        self._enqueue_minute(self._sampler.take())
         self._closing.set()
         self._work.set()
         self._thread.join(CLOSE_SECONDS)
         self._pass_warnings_on()
 
-    def _enqueue(self, record: Sample | Entry | None) -> None:
+    def _enqueue_minute(self, sample: Sample | None) -> None:
+        if sample:
+            self._pending_usage += self._sampler.ended_usage
+            self._enqueue(sample)
+
+    def _enqueue(self, record: writer.Record | None) -> None:
         if record:
             self._pending.append(record)
             self._work.set()
@@ -88,7 +97,8 @@ class Recorder:
             )
 
     def _write_until_closed(self) -> None:
-        batch: deque[Sample | Entry] = deque(maxlen=MOST_PENDING)
+        batch: deque[writer.Record] = deque(maxlen=MOST_PENDING)
+        usage: deque[Usage] = deque(maxlen=MOST_PENDING_USAGE)
         failing = False
         unpruned = PRUNE_AFTER_RECORDS
         prune_from = time.monotonic()
@@ -97,12 +107,15 @@ class Recorder:
             last = self._closing.is_set()
             while self._pending:
                 batch.append(self._pending.popleft())
+            while self._pending_usage:
+                usage.append(self._pending_usage.popleft())
             prune = unpruned >= PRUNE_AFTER_RECORDS and time.monotonic() >= prune_from
-            problem = self._write(list(batch), writer.Retention() if prune else None)
+            problem = self._write([*batch, *usage], writer.Retention() if prune else None)
             if not problem:
                 unpruned = 0 if prune else unpruned + len(batch)
                 prune_from = time.monotonic() + PRUNE_AT_MOST_EVERY if prune else prune_from
                 batch.clear()
+                usage.clear()
             elif not failing:
                 self._warnings.append(f"{problem} Scaling goes on without a history.")
             failing = bool(problem)
@@ -111,7 +124,7 @@ class Recorder:
             self._work.wait()
             self._closing.wait(RETRY_SECONDS if failing else GATHER_SECONDS)
 
-    def _write(self, batch: list[Sample | Entry], retention: writer.Retention | None) -> str | None:
+    def _write(self, batch: list[writer.Record], retention: writer.Retention | None) -> str | None:
         """Returns what is wrong."""
         try:
             try:
@@ -119,7 +132,7 @@ class Recorder:
             except writer.DamagedError:
                 self._set_aside()
                 writer.append(self._file, batch, None)
-        except database.NewerHistoryError as error:
+        except schema.NewerHistoryError as error:
             return str(error)
         except (OSError, sqlite3.Error, writer.DamagedError) as error:
             cause = error.strerror if isinstance(error, OSError) else str(error)

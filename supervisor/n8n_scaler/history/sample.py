@@ -35,6 +35,8 @@ class Sample:
     backlog_core_seconds: float = 0.0
     backlog_cpu_seconds: float = 0.0
     backlog_worker_cpu_seconds: float = 0.0
+    host_cpu_seconds: float = 0.0
+    host_core_seconds: float = 0.0
 
     # The highest reading.
     peak_demand: int = 0
@@ -49,10 +51,15 @@ class Sample:
     memory_total_bytes: int = 0
     memory_spare_bytes: int = 0
     worker_budget_bytes: int = 0
+    peak_host_memory_bytes: int = 0
+    peak_worker_memory_bytes: int = 0
+    boot_seconds: float = 0.0
 
     waits: list[int] = field(default_factory=list)
     runs: list[int] = field(default_factory=list)
     holds: dict[str, float] = field(default_factory=dict)
+    # Executions by workflow id, when the largest worker grew to its peak.
+    running_at_peak: dict[str, int] = field(default_factory=dict)
     # Minutes only.
     arrivals_by_second: list[int] = field(default_factory=list)
 
@@ -78,12 +85,14 @@ def combine(samples: Sequence[Sample], start: int, span: int) -> Sample:
     for sample in samples:
         for reason, seconds in sample.holds.items():
             holds[reason] += seconds
+    fullest = max(samples, key=attrgetter("peak_worker_memory_bytes"), default=Sample(start))
     return Sample(
         start,
         span,
         waits=histogram.merge(sample.waits for sample in samples),
         runs=histogram.merge(sample.runs for sample in samples),
         holds=dict(holds),
+        running_at_peak=fullest.running_at_peak,
         **values,
     )
 

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 from n8n_scaler.domain.decision import Action, Decision
 from n8n_scaler.domain.lifecycle import WorkerState
-from n8n_scaler.domain.readings import FinishedJob, QueueReading
+from n8n_scaler.domain.readings import QueueReading
 from n8n_scaler.domain.snapshot import Snapshot
 from n8n_scaler.history import histogram
 from n8n_scaler.history.sample import MINUTE, Sample
+from n8n_scaler.history.usage import Usage
+from n8n_scaler.history.workflow_sampler import WorkflowSampler
 
 # After a longer silence nothing is known about the time between two ticks.
 LONGEST_TICK = 15.0
@@ -22,6 +24,9 @@ class Sampler:
         # Jobs that left the queue, less those seen to finish. Below zero if a reading lags.
         self._unseen = 0
         self._jumped_at: float | None = None
+        self._workflows = WorkflowSampler()
+        # Of the minute that `add` or `take` last returned.
+        self.ended_usage: list[Usage] = []
 
     def clock_jumped(self, now: float) -> None:
         self._jumped_at = now
@@ -37,7 +42,11 @@ class Sampler:
         _note_highest(sample, snapshot, decision)
         for job in snapshot.finished_jobs:
             _count_jobs(sample, job.wait_seconds, job.run_seconds, 1)
-        if previous and 0 < (seconds := snapshot.now - previous.now) <= LONGEST_TICK:
+        seconds = snapshot.now - previous.now if previous else 0.0
+        observed = 0 < seconds <= LONGEST_TICK
+        self._workflows.add(sample, snapshot, seconds if observed else 0.0)
+        if previous and observed:
+            _note_boots(sample, previous, snapshot)
             _add_time(sample, snapshot, decision, seconds)
             _add_cpu(sample, snapshot, seconds)
             if previous.queue and snapshot.queue:
@@ -48,6 +57,7 @@ class Sampler:
     def take(self) -> Sample | None:
         """The minute so far."""
         sample, self._sample, self._unseen = self._sample, None, 0
+        self.ended_usage = self._workflows.take()
         return sample
 
     def _follow_queue(
@@ -77,8 +87,16 @@ def _timed_within(snapshot: Snapshot, seconds: float) -> Snapshot:
         snapshot,
         queue=queue and replace(queue, oldest_wait_seconds=min(seconds, queue.oldest_wait_seconds)),
         finished_jobs=tuple(
-            FinishedJob(min(seconds, job.wait_seconds), min(seconds, job.run_seconds))
+            replace(
+                job,
+                wait_seconds=min(seconds, job.wait_seconds),
+                run_seconds=min(seconds, job.run_seconds),
+            )
             for job in snapshot.finished_jobs
+        ),
+        workflows=tuple(
+            replace(load, oldest_wait_seconds=min(seconds, load.oldest_wait_seconds))
+            for load in snapshot.workflows
         ),
     )
 
@@ -105,11 +123,26 @@ def _note_highest(sample: Sample, snapshot: Snapshot, decision: Decision) -> Non
         spare = host.memory_available_bytes + sum(w.memory_bytes or 0 for w in workers)
         sample.memory_spare_bytes = max(sample.memory_spare_bytes, spare)
         sample.cores, sample.memory_total_bytes = host.cores, host.memory_total_bytes
+        used = host.memory_total_bytes - host.memory_available_bytes
+        sample.peak_host_memory_bytes = max(sample.peak_host_memory_bytes, used)
+
+
+def _note_boots(sample: Sample, before: Snapshot, now: Snapshot) -> None:
+    """Measured here, since the policy's own figure is smoothed and capped."""
+    if before.blind:
+        return
+    booting = {w.name for w in before.workers.members if w.state is WorkerState.STARTING}
+    for worker in now.workers.members:
+        if worker.name in booting and worker.state is WorkerState.READY:
+            sample.boot_seconds = max(sample.boot_seconds, worker.age_seconds)
 
 
 def _add_time(sample: Sample, snapshot: Snapshot, decision: Decision, seconds: float) -> None:
     if decision.action is Action.HOLD:
         sample.holds[decision.reason] = sample.holds.get(decision.reason, 0.0) + seconds
+    if (host := snapshot.host) and host.cpu_percent is not None:
+        sample.host_core_seconds += host.cores * seconds
+        sample.host_cpu_seconds += host.cpu_percent / 100 * host.cores * seconds
     if snapshot.blind:
         return
     running = [worker for worker in snapshot.workers.members if worker.state.running]

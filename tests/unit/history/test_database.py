@@ -47,9 +47,19 @@ def test_a_minute_with_a_wrong_value_counts_as_not_observed(value, options, tmp_
 
 @pytest.mark.parametrize("value", [*WRONG, '{"waiting": 1}'], ids=repr)
 def test_an_event_with_a_wrong_value_hides_no_other(value, options, tmp_path, capsys):
-    columns = ["at", "kind", "level", "message", "worker", "action", "reason", "readings"]
+    columns = [
+        "at",
+        "kind",
+        "level",
+        "message",
+        "worker",
+        "action",
+        "reason",
+        "readings",
+        "executions",
+    ]
     event = Event(EventKind.DECISION, "intact", decision=STEADY, snapshot=snapshot(0))
-    spoil(store(tmp_path, [Entry.of(event)] * 9), "events", columns, value)
+    spoil(store(tmp_path, [Entry.of(event)] * 10), "events", columns, value)
     for as_json in (False, True):
         history.run(options, as_json, None, 50)
-        assert capsys.readouterr().out.count("intact") >= 7
+        assert capsys.readouterr().out.count("intact") >= 8

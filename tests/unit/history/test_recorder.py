@@ -3,7 +3,6 @@ import sqlite3
 import threading
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -12,13 +11,13 @@ from hypothesis import strategies as st
 from n8n_scaler.domain.errors import ScalerError
 from n8n_scaler.domain.events import Event, EventKind
 from n8n_scaler.domain.readings import FinishedJob
-from n8n_scaler.history import database, histogram, recorder, writer
+from n8n_scaler.history import database, histogram, recorder, schema, writer
 from n8n_scaler.history.entry import Entry
 from n8n_scaler.history.reader import History
 from n8n_scaler.history.recorder import Recorder
 from n8n_scaler.history.sample import DAY, HOUR, MINUTE, combine
 from n8n_scaler.history.sampler import Sampler
-from tests.support.histories import STEADY, minute, snapshot, store
+from tests.support.histories import STEADY, format_1, minute, snapshot, store
 
 START = 1_768_176_000
 EVER = (0, 10**12)
@@ -172,7 +171,7 @@ def test_a_damaged_file_is_set_aside(tmp_path, intact_bytes):
 def test_a_newer_format_is_refused_untouched(tmp_path):
     file = tmp_path / database.FILE_NAME
     with closing(sqlite3.connect(file)) as connection:
-        connection.execute(f"PRAGMA user_version = {database.VERSION + 1}")
+        connection.execute(f"PRAGMA user_version = {schema.VERSION + 1}")
     before = file.read_bytes()
     (warning,) = record(tmp_path, notice("a"))
     assert "newer n8n-scaler" in warning
@@ -182,10 +181,8 @@ def test_a_newer_format_is_refused_untouched(tmp_path):
 
 
 def test_format_1_still_opens_and_takes_more(tmp_path):
-    file = tmp_path / database.FILE_NAME
-    with closing(sqlite3.connect(file)) as connection:
-        connection.executescript((Path(__file__).parent / "history-v1.sql").read_text())
-    assert record(tmp_path, notice("later")) == []
+    file = format_1(tmp_path)
+    assert record(file.parent, notice("later")) == []
     hour, busy = History(file).samples(*EVER)
     assert (hour.span, hour.arrivals, busy.peak_demand) == (HOUR, 24, 60)
     assert (busy.holds, sum(busy.arrivals_by_second)) == ({"at_max": 60}, 300)

@@ -21,7 +21,7 @@ from n8n_scaler.history.sample import HOUR, MINUTE, combine
 from n8n_scaler.policy.timers import timeout_needed
 from n8n_scaler.report import verdicts
 from tests.support import histories
-from tests.support.histories import STEADY, minute, snapshot, store, weeks
+from tests.support.histories import STEADY, crash, minute, snapshot, store, weeks
 
 
 @pytest.fixture
@@ -150,6 +150,29 @@ def test_history_lists_the_latest_with_their_readings(options, tmp_path, capsys)
     history_command.run(options, True, None, 2)
     first, second = json.loads(capsys.readouterr().out)["events"]
     assert (first["readings"]["waiting"], second["kind"]) == (None, "boot_failed")
+
+
+def test_problems_are_the_incidents_with_what_they_cost(options, tmp_path, capsys):
+    old = replace(crash(1000), executions=None)
+    routine = [Entry.of(Event(EventKind.NOTICE, "routine"))] * 60
+    store(tmp_path, [old, crash(2000, "Orders", "Mail\x1b[2J", "Orders"), *routine])
+    history_command.run(options, False, None, 50, problems=True)
+    assert [line for line in capsys.readouterr().out.splitlines() if line[0] == " "] == [
+        "    worker-1 ran out of memory. It cost 0 executions.",
+        "    The release that recorded this did not note which executions it cost.",
+        "    worker-1 ran out of memory. It cost 3 executions.",
+        '    "Orders":',
+        "      execution 101 https://n8n.example/workflow/0/executions/101",
+        "      execution 103 https://n8n.example/workflow/0/executions/103",
+        r'    "Mail\x1b[2J":',
+        "      execution 102 https://n8n.example/workflow/1/executions/102",
+    ]
+    history_command.run(options, True, None, 50, problems=True)
+    events = json.loads(capsys.readouterr().out)["events"]
+    costs = [(len(event["executions"]), event["executions_recorded"]) for event in events]
+    assert costs == [(0, False), (3, True)]
+    history_command.run(options, False, "1h", 50, problems=True)
+    assert capsys.readouterr() == ("", "No incident is recorded for shop in that period.\n")
 
 
 def test_since_is_a_duration_or_a_date():
