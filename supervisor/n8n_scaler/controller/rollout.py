@@ -1,5 +1,6 @@
 """A restart or a deploy: a goal that the daemon works towards while it goes on scaling."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
@@ -51,6 +52,7 @@ class Rollout:
         self._in_hand = False
         self._began = observer.services.clock.time()
         self._failure: str | None = None
+        self._failed_at = math.inf
         self._cut_off = False
         self._outage = MainOutage(goal.targets, resumed)
         self.renew_patience()
@@ -61,6 +63,7 @@ class Rollout:
 
     def fail(self, why: str) -> None:
         self._failure = self._failure or why
+        self._failed_at = min(self._failed_at, self._observer.services.clock.monotonic())
 
     def renew_patience(self) -> None:
         self._patient_since = self._observer.services.clock.monotonic()
@@ -170,12 +173,15 @@ class Rollout:
             self._observer.services.clock.monotonic(),
             self._observer.settings.drain.patience,
         )
+        # If the old worker does not come back either, the surge worker stays, and we must say so.
+        hopeless = now - self._failed_at > self._observer.settings.workers.boot_timeout + patience
         for pool in self._pools.values():
             for name, operation in pool.operations.items():
                 # The last of its service stays, even when stopped.
                 leaving = operation.goal is Goal.REMOVE and operation.reason is None
                 leaving &= operation.task is not None or operation.run.state is not State.STOPPED
-                if operation.surge or (leaving and operation.run.stalled_for(now) <= patience):
+                leaving &= operation.run.stalled_for(now) <= patience
+                if leaving or (operation.surge and not hopeless):
                     self.step = f"{name} (the surge worker): {operation.run.note or 'draining'}"
                     return True
         return False
