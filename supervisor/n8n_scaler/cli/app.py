@@ -187,11 +187,14 @@ def history(
     as_json: AsJson = False,
     since: Annotated[str | None, typer.Option(metavar="WHEN", help="Such as 24h.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=100_000, help="Entries at most.")] = 50,
+    problems: Annotated[
+        bool, typer.Option("--problems", help="Only incidents, with the executions they cost.")
+    ] = False,
 ) -> None:
     """List actions and holds, with the readings behind them."""
     from n8n_scaler.cli import history
 
-    raise typer.Exit(history.run(context.obj, as_json, since, limit))
+    raise typer.Exit(history.run(context.obj, as_json, since, limit, problems))
 
 
 @app.command()
@@ -201,7 +204,7 @@ def report(
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page.")] = None,
     since: Since = "7d",
 ) -> None:
-    """Say what the recorded load calls for."""
+    """Say what went wrong, which workflows ran, and what the load calls for."""
     from n8n_scaler.cli import report
 
     raise typer.Exit(report.run(context.obj, as_json, html, since))
