@@ -54,6 +54,13 @@ class FollowRollout:
 
 
 @dataclass(frozen=True)
+class ReportFailedDeploy:
+    """From a `deploy` that failed before the daemon had its goal."""
+
+    message: str
+
+
+@dataclass(frozen=True)
 class Done:
     message: str
 
@@ -180,5 +187,5 @@ class Refusal:
     message: str
 
 
-Request = GetStatus | Pause | Resume | Scale | StartRollout | FollowRollout
+Request = GetStatus | Pause | Resume | Scale | StartRollout | FollowRollout | ReportFailedDeploy
 Reply = Status | Done | RolloutStarted | RolloutProgress

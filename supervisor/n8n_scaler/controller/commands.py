@@ -10,6 +10,7 @@ from n8n_scaler.control.messages import (
     GetStatus,
     Pause,
     Reply,
+    ReportFailedDeploy,
     Request,
     Resume,
     Scale,
@@ -59,6 +60,9 @@ def obey(daemon: Daemon, request: Request, staged: dict[str, Container]) -> Repl
             if blind := daemon.latest and daemon.latest[1].blind:
                 raise ScalerError(f"Nothing was changed: {blind.message}")
             return daemon.rollouts.start(request, staged)
+        case ReportFailedDeploy(message):
+            daemon.rollouts.report_failure(message)
+            return Done(message)
         case _ if daemon.mode is not Mode.SCALE:
             raise ScalerError("The daemon is not running; only a restart or deploy is.")
         case Pause():
