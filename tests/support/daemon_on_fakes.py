@@ -64,6 +64,7 @@ class DaemonOnFakes(ExitStack):
             self.database.at,
             fence_watchdog,
             FakeCordon(world),
+            world.answers,
         )
         self.watcher = Watcher(
             ProjectReader(self.runtime, PROJECT, self.settings, world.time), world

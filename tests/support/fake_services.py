@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 from n8n_scaler.domain.readings import QueueReading
 from n8n_scaler.n8n import event_log, shutdown_signal
-from n8n_scaler.n8n.database import DatabaseUnknown
-from n8n_scaler.n8n.queue import RESERVED, Connection, Fault, Queue, QueueError, QueueState
+from n8n_scaler.n8n.database import DatabaseUnknown, Subworkflow
+from n8n_scaler.n8n.queue import RESERVED, Backlog, Connection, Fault, Queue, QueueError, QueueState
 from n8n_scaler.runtime.container import Endpoint, Status
 from n8n_scaler.runtime.errors import ContainerGone, NameTaken, RuntimeRefused
 from n8n_scaler.runtime.interface import Change, Output
@@ -89,7 +89,7 @@ class FakeRuntime:
             case event_log.READ:
                 return Output(int(not self.logs_are_readable), _as_printed(box.log))
             case _ if command[0] == "node":
-                return Output(int(not box.ready), "")
+                return Output(int(box.frozen or not box.ready), "")
         return Output(0, "")
 
     def create(self, source, copy):
@@ -217,8 +217,9 @@ class FakeQueue(Queue):
             if box.ready and box.container.service in ("main", "worker")
         ]
 
-    def execution_ids(self, jobs):
-        return {job: int(job.id) for job in jobs}
+    def backlog(self, most):
+        waiting = self._reach().waiting
+        return {"orders": Backlog(len(waiting), waiting[0].created_at)} if waiting else {}
 
     def reserve_unstarted(self):
         for execution in self._swallowed():
@@ -282,6 +283,19 @@ class FakeDatabase:
         children = (child for box in self._world.workers for child in box.children)
         known = self._executions()
         return {c.id: c.created_at for c in children if c.created_at >= since and c.id in known}
+
+    def recent_subworkflows(self, since, known):
+        running = self.running_subworkflows(since)
+        return {
+            id_: Subworkflow(self._executions()[id_].workflow, at) for id_, at in running.items()
+        }
+
+    def workflows_of(self, ids):
+        return {id_: self._executions()[id_].workflow for id_ in ids}
+
+    def workflow_names(self, ids):
+        self._executions()
+        return {id_: id_.title() for id_ in ids}
 
     def statuses(self, ids):
         return {id_: self._executions()[id_].status for id_ in ids}

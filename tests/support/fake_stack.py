@@ -30,10 +30,13 @@ class Execution:
     ends: float = 0.0
     token: str | None = None
     status: str = "new"
+    workflow: str = "orders"
 
     @property
     def job(self):
-        return Job(str(self.id), self.created_at, self.started_at, self.token)
+        return Job(
+            str(self.id), self.created_at, self.started_at, self.token, self.id, self.workflow
+        )
 
 
 @dataclass(eq=False)
@@ -138,6 +141,10 @@ class World:
     def unfinished(self):
         return sum(e.status in ("new", "running") for e in self.executions.values())
 
+    def answers(self, instance):
+        box = self.boxes.get(instance.container.id)
+        return not box.frozen if box and box.ready else None
+
     def runners_of(self, worker):
         running = (box for box in self.of("runner") if box.container.running)
         answering = worker.container.network_answering
@@ -160,7 +167,8 @@ class World:
 
     def announce(self, box, change=Change.OTHER):
         container = box.container
-        self.events.append(ContainerEvent(change, container.id, self.time(), container.made_by_us))
+        about = (container.id, self.time(), container.made_by_us, container.exit_code)
+        self.events.append(ContainerEvent(change, *about))
 
     def start(self, box):
         box.change(status=Status.RUNNING, started_at=self.time(), exit_code=0, oom_killed=False)
@@ -179,7 +187,9 @@ class World:
         for execution in (*box.jobs, *box.children):
             execution.status = "crashed"
         box.ready, box.jobs, box.children, box.started = False, [], [], self.monotonic()
-        self.announce(box)
+        if oom:
+            self.announce(box, Change.OUT_OF_MEMORY)
+        self.announce(box, Change.EXITED)
 
     def stop_as_the_user(self, *services):
         for box in (box for service in services for box in self.of(service)):

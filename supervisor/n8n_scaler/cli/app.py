@@ -4,9 +4,10 @@ import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import typer
+from typer.core import TyperGroup
 
 from n8n_scaler.cli.options import Options
 from n8n_scaler.config import values
@@ -24,8 +25,17 @@ Force = Annotated[
 Since = Annotated[str, typer.Option(metavar="WHEN", help="How far back to look, such as 24h.")]
 
 
+class _Commands(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        """Typer would suggest hidden commands too."""
+        if args[0] not in self.commands:
+            self.commands = {name: each for name, each in self.commands.items() if not each.hidden}
+        return super().resolve_command(ctx, args)
+
+
 def _group(help: str) -> typer.Typer:
     return typer.Typer(
+        cls=_Commands,
         help=help,
         no_args_is_help=True,
         add_completion=False,
@@ -166,6 +176,14 @@ def pause(context: typer.Context) -> None:
 def resume(context: typer.Context) -> None:
     """Follow the load again, after pause or scale."""
     _order(context.obj, Resume())
+
+
+@app.command()
+def reload(context: typer.Context) -> None:
+    """Have the daemon read its config again."""
+    from n8n_scaler.cli import reload
+
+    reload.run(context.obj)
 
 
 @app.command()

@@ -6,6 +6,7 @@ from typing import Any
 from n8n_scaler.config import values
 from n8n_scaler.config.schema import MOST_WORKERS
 from n8n_scaler.domain.decision import Action, Reason
+from n8n_scaler.domain.health import Health
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,11 @@ class Pause:
 
 @dataclass(frozen=True)
 class Resume:
+    pass
+
+
+@dataclass(frozen=True)
+class Reload:
     pass
 
 
@@ -102,6 +108,8 @@ class QueueStatus:
     waiting: int | None = None
     active: int | None = None
     oldest_wait_seconds: float | None = None
+    # Held by a dead worker, and not counted as active.
+    lost: int | None = None
 
 
 @dataclass(frozen=True)
@@ -128,6 +136,40 @@ class BoundsStatus:
 
 
 @dataclass(frozen=True)
+class WorkflowStatus:
+    id: str
+    name: str | None
+    waiting: int
+    running: int
+    oldest_wait_seconds: float | None
+
+
+@dataclass(frozen=True)
+class ExecutionStatus:
+    id: int
+    workflow_id: str | None
+    workflow_name: str | None
+    running_seconds: float | None
+
+
+@dataclass(frozen=True)
+class MainStatus:
+    name: str
+    # None until it has been asked.
+    state: Health | None
+    memory_bytes: int | None
+    memory_limit_percent: int | None
+    age_seconds: int
+
+
+@dataclass(frozen=True)
+class IncidentStatus:
+    age_seconds: int
+    kind: str
+    message: str
+
+
+@dataclass(frozen=True)
 class WorkerStatus:
     name: str
     # One of PUBLIC_STATES.
@@ -142,6 +184,11 @@ class WorkerStatus:
     stop_cause: str | None
     sidecars: tuple[str, ...]
     note: str | None
+    memory_limit_percent: int | None
+    runner_connected: bool | None
+    # Of a webhook processor.
+    health: Health | None
+    executions: tuple[ExecutionStatus, ...]
 
 
 @dataclass(frozen=True)
@@ -165,6 +212,10 @@ class Status:
     workers: tuple[WorkerStatus, ...]
     webhook_processors: tuple[WorkerStatus, ...]
     remote_workers: int
+    # None where the project has none. Of several, the one that is worst off.
+    main: MainStatus | None
+    workflows: tuple[WorkflowStatus, ...]
+    incidents: tuple[IncidentStatus, ...]
     decision: DecisionStatus
 
     @property
@@ -187,5 +238,7 @@ class Refusal:
     message: str
 
 
-Request = GetStatus | Pause | Resume | Scale | StartRollout | FollowRollout | ReportFailedDeploy
+Request = (
+    GetStatus | Pause | Resume | Reload | Scale | StartRollout | FollowRollout | ReportFailedDeploy
+)
 Reply = Status | Done | RolloutStarted | RolloutProgress

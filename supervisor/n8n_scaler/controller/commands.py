@@ -9,6 +9,7 @@ from n8n_scaler.control.messages import (
     FollowRollout,
     GetStatus,
     Pause,
+    Reload,
     Reply,
     ReportFailedDeploy,
     Request,
@@ -47,7 +48,8 @@ def _status(daemon: Daemon) -> Status:
         reading_age_seconds=round(now - snapshot.now, 1),
         rollout=snapshot.rollout,
     )
-    return status.describe(stack, snapshot, decision, daemon.observer.settings, about)
+    settings = daemon.observer.settings
+    return status.describe(stack, snapshot, decision, settings, about, daemon.incidents)
 
 
 def obey(daemon: Daemon, request: Request, staged: dict[str, Container]) -> Reply:
@@ -65,13 +67,17 @@ def obey(daemon: Daemon, request: Request, staged: dict[str, Container]) -> Repl
             return Done(message)
         case _ if daemon.mode is not Mode.SCALE:
             raise ScalerError("The daemon is not running; only a restart or deploy is.")
+        case Reload():
+            return Done(daemon.reload())
         case Pause():
             state.paused = True
             message = "Scaling is paused; watching goes on. `n8n-scaler resume` ends that."
         case Resume():
             state.paused, state.pin = False, None
+            daemon.other_scaler.forget()
             message = "Scaling follows the load again."
         case Scale(workers, seconds):
+            daemon.other_scaler.forget()
             state.paused, state.pin = (
                 False,
                 (workers, seconds and daemon.observer.services.clock.time() + seconds),

@@ -44,4 +44,4 @@ def _has_unreported_exit(observer: Observer, member: Member, run: Run) -> bool:
         # It looks meant, but a container of ours that ends as it boots was not asked to.
         watcher = observer.watcher
         ended = run.booting and not (watcher.changing() or watcher.asked_to_stop(member.container))
-    return (ended and not run.exit_reported) or not run.restart_reported
+    return (ended and not run.exit_reported) or run.restarted_from is not None

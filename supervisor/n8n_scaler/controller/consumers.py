@@ -25,6 +25,7 @@ class Consumers:
         self.listing: tuple[list[Connection] | None, float] = (None, 0.0)
         self.connections: dict[RunId, list[Connection]] = {}
         self.remote: list[Connection] = []
+        self.lost: list[Job] = []
         # Since when each has had a free slot and not asked for a job, in monotonic and Unix time.
         self.silent_since: dict[RunId, tuple[float, float]] = {}
         # When each that is ready last proved that it holds no job which it has not started.
@@ -70,8 +71,10 @@ class Consumers:
     def _read_ready_lines(self, booting: list[Container], now: float) -> set[RunId]:
         return {c.run_id for c in booting if says_it_is_ready(self._services.runtime, c, now)}
 
-    def count_jobs(self, running: list[Container], jobs: Sequence[Job]) -> dict[str, int | None]:
-        """By container id."""
+    def assign_jobs(
+        self, running: list[Container], jobs: Sequence[Job]
+    ) -> dict[str, list[Job] | None]:
+        """The started jobs by container id, where it is known whose they are."""
         now = self._services.clock.time()
         owners = self.owners.following(running, now)
         takers = [worker for worker in running if worker.run_id in self.ready]
@@ -85,4 +88,7 @@ class Consumers:
         if owners.runs != self.owners.runs or owners.tokens != self.owners.tokens:
             self._search_pace = FASTEST_SEARCH
         self.owners = owners
-        return owners.count(takers, jobs, all_here=not self.remote)
+        listed, at = self.listing
+        self.lost = owners.lost(running, jobs, 0.0 if self.remote or listed is None else at)
+        living = [job for job in jobs if job not in self.lost] if self.lost else jobs
+        return owners.assign(takers, living, all_here=not self.remote)

@@ -22,7 +22,8 @@ def work_for(
     spec = observer.specs.for_copy_of(observer.stack, instance)
     marked_for, began = now - (run.marked_at or now), run.cordoned_at or run.marked_at
     boot_timeout = observer.boot_timeout(instance.role)
-    report = partial(exits.report_failure, member=member, booting=run.booting)
+    ended = run.restarted_from or container.run_id
+    report = partial(exits.report_failure, member=member, booting=run.booting, run=ended)
     if member.state is State.DRAINED:
         took = began and now - began
         report = partial(exits.report_drain, member=member, progress=progress, took=took)

@@ -62,7 +62,7 @@ def grace_period(instance: Instance) -> float:
 def examine(context: Context, worker: Instance, progress: DrainProgress) -> DrainProgress:
     """Finds out what the worker is doing."""
     container, now, result = worker.container, context.clock.time(), context.result
-    executions = context.queue.execution_ids(context.queue.read(now).jobs)
+    executions = {job: job.execution_id for job in context.queue.read(now).jobs if job.execution_id}
     jobs = {job: executions[job] for job in context.owners.may_hold(container, list(executions))}
     subworkflows = statuses = away = None
     try:

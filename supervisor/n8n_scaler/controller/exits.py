@@ -3,14 +3,14 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from n8n_scaler.controller import drain
+from n8n_scaler.controller import drain, losses
 from n8n_scaler.controller.drain import DrainOptions
 from n8n_scaler.controller.members import CLEAN_EXITS, Member
 from n8n_scaler.controller.step import Context, DrainProgress
 from n8n_scaler.domain.events import EventKind, Level
 from n8n_scaler.domain.formatting import span
-from n8n_scaler.domain.lifecycle import State
 from n8n_scaler.domain.pool import Role
+from n8n_scaler.domain.workflows import Execution
 from n8n_scaler.n8n import shutdown_signal
 from n8n_scaler.n8n.database import DatabaseUnknown
 from n8n_scaler.n8n.emptiness import Work
@@ -19,7 +19,7 @@ from n8n_scaler.n8n.process import is_wrapped
 from n8n_scaler.n8n.queue import QueueError
 from n8n_scaler.n8n.serving import port_of
 from n8n_scaler.n8n.shutdown_signal import Delivery
-from n8n_scaler.runtime.container import Status
+from n8n_scaler.runtime.container import RunId, Status
 
 LOOK_EVERY = 1.0
 # A process with nothing to do exits in about two seconds.
@@ -83,9 +83,10 @@ def report_drain(
     after = "" if took is None else f" after {span(took)}"
     how = "was killed" if progress.killed else f"exited with status {container.exit_code}"
     if cut := _cut_off(context, progress, clean=container.exit_code == 0):
-        listed = ", ".join(map(str, sorted(cut)))
+        listed = ", ".join(str(execution.id) for execution in cut)
         message = f"{container.name} {how}{after}, cutting off executions {listed}."
-        context.report(EventKind.FORCED_KILL, container, message, Level.ERROR)
+        message += f" {losses.Loss(cut).describe()}"
+        context.report(EventKind.FORCED_KILL, container, message, Level.ERROR, lost=cut)
     elif progress.killed and progress.work.doubt:
         message = f"{container.name} {how}{after}. Executions may be lost: {progress.work.doubt}."
         context.report(EventKind.FORCED_KILL, container, message, Level.ERROR)
@@ -100,30 +101,35 @@ def report_drain(
         context.report(EventKind.DRAIN_FINISHED, container, message)
 
 
-def _cut_off(context: Context, progress: DrainProgress, clean: bool) -> set[int]:
-    cut: set[int] = set()
+def _cut_off(context: Context, progress: DrainProgress, clean: bool) -> tuple[Execution, ...]:
+    left = []
     with suppress(QueueError):
         jobs = context.queue.read(context.clock.time()).jobs
         left = [job for job in jobs if job.token and job.token == progress.token]
-        cut.update(context.queue.execution_ids(left).values())
-    at_risk = progress.at_risk
+    cut, at_risk = {job.execution_id for job in left if job.execution_id}, progress.at_risk
     try:
         statuses = context.database.statuses(at_risk.executions) if at_risk.executions else {}
     except DatabaseUnknown:
-        return cut if clean else cut | progress.work.executions
+        return losses.named(context, cut if clean else cut | progress.work.executions, left)
     # A shutdown makes a sub-workflow's next Code node fail.
-    return cut | {
+    cut |= {
         execution
         for execution, status in statuses.items()
-        if status in ("new", "running", "crashed")
-        or (status == "error" and execution in at_risk.subworkflows)
+        if status in losses.CUT_OFF or (status == "error" and execution in at_risk.subworkflows)
     }
+    return losses.named(context, cut, left)
 
 
-def report_failure(context: Context, member: Member, booting: bool) -> None:
-    container = member.container
-    what = "ran out of memory" if member.state is State.OUT_OF_MEMORY else "crashed"
-    kind = EventKind.WORKER_CRASHED
+def report_failure(context: Context, member: Member, booting: bool, run: RunId) -> None:
+    """`run` is the one that ended. A restart policy may have begun another."""
+    container, instance = member.container, member.instance
+    ended, loss = context.watcher.last_exit(container), losses.Loss(())
+    kind, message = EventKind.WORKER_CRASHED, f"{ended.describe(container.memory_limit)}."
     if booting:
-        kind, what = EventKind.BOOT_FAILED, f"{what.replace('crashed', 'exited')} while booting"
-    context.report(kind, container, f"{container.name} {what}.", Level.ERROR, member.instance)
+        what = "ran out of memory" if ended.out_of_memory else "exited"
+        kind, message = EventKind.BOOT_FAILED, f"{what} while booting."
+    elif instance.role is Role.WORKER:
+        loss = losses.lost_with(context, instance, run)
+        message += f" {loss.describe()}"
+    message = f"{container.name} {message}"
+    context.report(kind, container, message, Level.ERROR, instance, loss.executions)

@@ -14,7 +14,10 @@ from n8n_scaler.config import paths
 from n8n_scaler.config.schema import Settings
 from n8n_scaler.controller import status
 from n8n_scaler.controller.leftovers import Leftovers
+from n8n_scaler.controller.loss_watch import LossWatch
 from n8n_scaler.controller.observer import Observer
+from n8n_scaler.controller.other_scaler import OtherScaler
+from n8n_scaler.controller.outages import Outages
 from n8n_scaler.controller.peers import Peers
 from n8n_scaler.controller.queue_repairs import QueueRepairs
 from n8n_scaler.controller.reconciler import Reconciler
@@ -25,7 +28,7 @@ from n8n_scaler.controller.surge import why_it_must_stay
 from n8n_scaler.controller.watcher import Watcher
 from n8n_scaler.domain.decision import Blocker, Decision, Reason
 from n8n_scaler.domain.errors import ScalerError
-from n8n_scaler.domain.events import Event, EventKind, Level
+from n8n_scaler.domain.events import INCIDENTS, Event, EventKind, Level
 from n8n_scaler.domain.lifecycle import WorkerState
 from n8n_scaler.domain.pool import Role
 from n8n_scaler.domain.snapshot import Snapshot
@@ -42,6 +45,7 @@ from n8n_scaler.telemetry.listener import Listener
 # Ticks stay quick for this long after the last job.
 STAY_BUSY = 10.0
 SAVE_EVERY = 60.0
+INCIDENTS_SHOWN = 3
 # No step is cut short by a stop: a fence takes 10 s at most.
 CLOSING_PATIENCE = 13.0
 
@@ -65,6 +69,8 @@ class Daemon:
     ) -> None:
         self.mode, self.project, self._clock = mode, watcher.reader.project, services.clock
         self.listeners: list[Listener] = []
+        # Set by the service: reads the config again, and returns what to tell the caller.
+        self.reload: Callable[[], str]
         self.latest: tuple[Stack, Snapshot, Decision] | None = None
         # What other threads ask of the loop; None only wakes it.
         self._inbox: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
@@ -76,6 +82,11 @@ class Daemon:
         self.rollouts = Rollouts(observer, self.pools, self.state, self._tell, mode is Mode.SCALE)
         self.queue_repairs = QueueRepairs(observer, self.emit)
         self._leftovers, self._peers = Leftovers(observer, self._tell), Peers(observer, owner)
+        self.other_scaler = OtherScaler(observer, self._tell)
+        self._losses = LossWatch(observer, self._tell)
+        self._outages = [Outages(role, observer, self._tell) for role in (Role.MAIN, Role.WEBHOOK)]
+        # The latest, for `status`.
+        self.incidents: tuple[Event, ...] = ()
         self._calendar, self._announcer = Calendar(settings), Announcer(not acting)
         self._policy, self._processor_policy = PolicyState(), ProcessorState()
         self.began = self._last_work = self._clock.monotonic()
@@ -128,6 +139,7 @@ class Daemon:
         snapshot = self._observe()
         stack, settings = self.observer.stack, self.observer.settings
         decision, self._policy = decide(snapshot, settings, self._policy)
+        decision = self.other_scaler.restrain(snapshot, decision)
         if self.latest is None and self.mode is not Mode.ASSIST:
             self._tell(Event(EventKind.NOTICE, status.findings(stack, snapshot, decision.bounds)))
         self.latest = (stack, snapshot, decision)
@@ -137,6 +149,9 @@ class Daemon:
             self._announce(snapshot, decision)
         if self.mode is not Mode.DRY_RUN:
             self._reconcile(snapshot)
+            self._losses.tick(snapshot)
+        for outages in self._outages:
+            outages.tick(snapshot)
         for listener in self.listeners:
             listener.tick(snapshot, decision)
         if decision.wanted or self.busy:
@@ -248,6 +263,9 @@ class Daemon:
                 work()
 
     def _tell(self, event: Event) -> None:
+        if event.kind in INCIDENTS:
+            event = self._losses.hear(event)
+            self.incidents = (*self.incidents, event)[-INCIDENTS_SHOWN:]
         self.rollouts.hear(event)
         for listener in self.listeners:
             listener.event(event)

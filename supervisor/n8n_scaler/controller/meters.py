@@ -1,4 +1,4 @@
-"""The memory and CPU of each worker and processor, with its runners."""
+"""The memory and CPU of each n8n process with its runners, and whether those are connected."""
 
 from n8n_scaler.n8n.stack import Stack
 from n8n_scaler.runtime.container import Container, RunId
@@ -13,9 +13,18 @@ class Meters:
         self._runtime = runtime
         # The last reading, its time, and the cores used since the one before.
         self._readings: dict[RunId, tuple[Usage, float, float | None]] = {}
+        self.runner_connected: dict[RunId, bool] = {}
 
     def read(self, stack: Stack, now: float) -> None:
-        owners = [instance.container for instance in (*stack.workers, *stack.webhooks)]
+        owners = [
+            instance.container for instance in (*stack.workers, *stack.webhooks, *stack.mains)
+        ]
+        self.runner_connected = {
+            worker.container.run_id: any(c.local_port == worker.broker_port for c in connections)
+            for worker in stack.workers
+            if worker.external_runners
+            and (connections := self._runtime.tcp_connections(worker.container)) is not None
+        }
         before, self._readings = self._readings, {}
         for container in (*owners, *(sidecar.container for sidecar in stack.sidecars)):
             last = before.get(container.run_id)

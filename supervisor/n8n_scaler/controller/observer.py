@@ -3,11 +3,14 @@
 import math
 import time
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from n8n_scaler.config.schema import Settings
+from n8n_scaler.controller.activity import Activity
 from n8n_scaler.controller.background_poll import BackgroundPoll
 from n8n_scaler.controller.consumers import Consumers
+from n8n_scaler.controller.health import HealthProbes
 from n8n_scaler.controller.members import Member, read_members
 from n8n_scaler.controller.meters import Meters
 from n8n_scaler.controller.services import Services, at_once
@@ -18,10 +21,12 @@ from n8n_scaler.controller.workload import Workload
 from n8n_scaler.domain.decision import Blocker, Reason
 from n8n_scaler.domain.lifecycle import State
 from n8n_scaler.domain.pool import Pool, Role
-from n8n_scaler.domain.readings import FinishedJob
+from n8n_scaler.domain.readings import FinishedJob, QueueReading
 from n8n_scaler.domain.snapshot import Snapshot
 from n8n_scaler.domain.worker import Worker, WorkerCost
+from n8n_scaler.domain.workflows import WorkflowLoad
 from n8n_scaler.n8n.discovery import ProjectReader
+from n8n_scaler.n8n.emptiness import LONGEST_EXECUTION
 from n8n_scaler.n8n.instance import Instance
 from n8n_scaler.n8n.queue import Fault, Job, Peer, QueueError, QueueState
 from n8n_scaler.n8n.queue_recovery import seconds_clear
@@ -69,7 +74,8 @@ class Observer:
         self.serving: set[RunId] = set()
         self.free_connections: BackgroundPoll[int | None] = BackgroundPoll(services)
         self.not_copyable: BackgroundPoll[str | None] = BackgroundPoll(services)
-        self._meters = Meters(services.runtime)
+        self.activity = Activity(services, once=services.submit is at_once)
+        self._meters, self._probes = Meters(services.runtime), HealthProbes(services)
         self._surveyed: tuple[Stack | None, float, int] = (None, -math.inf, 0)
 
     def connect(self, strict: bool = False) -> None:
@@ -108,6 +114,7 @@ class Observer:
             self.specs,
             self.consumers.owners,
             self.owner,
+            frozenset(job.id for job in self.consumers.lost),
         )
 
     def boot_timeout(self, role: Role) -> float:
@@ -128,21 +135,25 @@ class Observer:
         if stack.database != self.database.endpoint:
             self.services.submit(self.database.close)
             self.database = self.services.open_database(stack.database)
-        unreadable, finished, counts = self._read_queue(attentive)
+        unreadable, finished, held = self._read_queue(attentive)
         self.members = read_members(stack, self.watcher, self._is_ready)
         if view.gone:
             self.members = {role: [] for role in Role}
-        workers = self._pool(Role.WORKER, counts)
+        self._probes.keep_only({instance.container.run_id for instance in stack.instances})
+        reading, workflows = self._read_activity()
+        workers = self._pool(Role.WORKER, held)
         self.workload.follow_workers(workers.members, clock.time())
         booting = (w.cpu_percent or 0.0 for w in workers.members if w.state is State.STARTING)
         local, no_starts = self.services.runtime.is_local, self._no_starts()
         stopping = no_starts and no_starts.reason in (Reason.STACK_CHANGING, Reason.STACK_STOPPED)
         return Snapshot(
             now=clock.monotonic(),
-            queue=self.state.reading if self.state else None,
+            queue=reading,
             host=self.services.host.read(sum(booting) / 100) if local else None,
             workers=workers,
             processors=self._pool(Role.WEBHOOK, {}) if self.members[Role.WEBHOOK] else None,
+            mains=tuple(self._worker(main, None) for main in self.members[Role.MAIN]),
+            workflows=workflows,
             remote_slots_more=self._remote_slots_more(workers.cost.concurrency),
             remote_workers=len(self.consumers.remote),
             database_free_connections=self.free_connections.latest(DATABASE_STALE),
@@ -154,7 +165,7 @@ class Observer:
 
     def _read_queue(
         self, attentive: bool
-    ) -> tuple[Blocker | None, tuple[FinishedJob, ...], dict[str, int | None]]:
+    ) -> tuple[Blocker | None, tuple[FinishedJob, ...], dict[str, list[Job] | None]]:
         stack, consumers, clock = self.stack, self.consumers, self.services.clock
         running = [worker for worker in stack.workers if worker.container.running]
         surveyed, at, arrivals = self._surveyed
@@ -172,8 +183,22 @@ class Observer:
             self.workload.forget_jobs()
             return Blocker(Reason.QUEUE_UNREADABLE, str(error)), (), {}
         finished = self.workload.follow_jobs(state.jobs, clock.time(), clock.monotonic())
-        counts = consumers.count_jobs([worker.container for worker in running], state.jobs)
-        return None, finished, {worker.container.id: 0 for worker in stack.workers} | counts
+        held = consumers.assign_jobs([worker.container for worker in running], state.jobs)
+        return None, finished, {w.container.id: held.get(w.container.id, []) for w in stack.workers}
+
+    def _read_activity(self) -> tuple[QueueReading | None, tuple[WorkflowLoad, ...]]:
+        if not self.state:
+            return None, ()
+        lost = set(self.consumers.lost)
+        reading = replace(self.state.reading, lost=len(lost)) if lost else self.state.reading
+        jobs = [job for job in self.jobs if job not in lost]
+        starts = (w.container.started_at for w in self.stack.workers if w.container.running)
+        # Those of another server's workers may be older than any here.
+        since = (
+            self.services.clock.time() - LONGEST_EXECUTION if self.consumers.remote else math.inf
+        )
+        since = min((since, *starts))
+        return reading, self.activity.read(self.queue, self.database, reading, jobs, since)
 
     def poll(self, attentive: bool) -> None:
         """Starts the slow readings that only a daemon needs."""
@@ -197,7 +222,7 @@ class Observer:
         on_trial = member.predecessor is not None
         return not on_trial and self.services.clock.time() - container.started_at > overdue
 
-    def _pool(self, role: Role, counts: dict[str, int | None]) -> Pool:
+    def _pool(self, role: Role, held: dict[str, list[Job] | None]) -> Pool:
         model = self.specs.for_extra(self.stack, role).instance
         memory = BOOT_MEMORY
         if role is Role.WORKER:
@@ -207,19 +232,23 @@ class Observer:
             memory = self.settings.workers.memory or memory
         concurrency = self._concurrency(model.as_written) or 1
         cost = WorkerCost(concurrency, memory, model.pool_size, self.workload.boot_seconds)
-        members = (self._worker(m, counts.get(m.container.id)) for m in self.members[role])
+        members = (self._worker(m, held.get(m.container.id)) for m in self.members[role])
         return Pool(role, tuple(members), cost)
 
-    def _worker(self, member: Member, jobs: int | None) -> Worker:
+    def _worker(self, member: Member, jobs: list[Job] | None) -> Worker:
         container, clock = member.container, self.services.clock
         memory, limit_used, cores = self._meters.unit(self.stack, container)
         silent = member.state is State.READY and self.consumers.silent_since.get(container.run_id)
+        is_worker, ready = member.instance.role is Role.WORKER, member.state is State.READY
+        running = [m for m in self.members[Role.WORKER] if m.container.running]
+        alone = len(running) == 1 and running[0] is member and not self.consumers.remote
+        boot_timeout = self.settings.workers.boot_timeout
         return Worker(
             name=member.name,
             state=member.state,
             concurrency=self._concurrency(member.instance),
             extra=container.temporary or member.superseded,
-            active_jobs=jobs,
+            active_jobs=None if jobs is None else len(jobs),
             memory_bytes=memory,
             memory_limit_used=limit_used,
             cpu_percent=None if cores is None else 100 * cores,
@@ -228,6 +257,9 @@ class Observer:
             or (container.temporary and self.specs.is_stale(self.stack, member.instance)),
             goal=member.marked_goal,
             unresponsive_seconds=clock.monotonic() - silent[0] if silent else 0.0,
+            executions=self.activity.executions(jobs or (), None if alone else ()),
+            runner_connected=self._meters.runner_connected.get(container.run_id) if ready else None,
+            health=None if is_worker else self._probes.health(member, boot_timeout),
         )
 
     def _concurrency(self, instance: Instance) -> int | None:

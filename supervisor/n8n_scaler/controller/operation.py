@@ -21,9 +21,9 @@ class Run:
     retry_at: dict[Step, float] = field(default_factory=dict)
     note: str | None = None
     booting: bool = False
-    # Its end, and the restart that began it, if any, have been reported.
     exit_reported: bool = False
-    restart_reported: bool = True
+    # The run before it, which its restart policy has followed, until that end is reported.
+    restarted_from: RunId | None = None
     cordoned_at: float | None = None
     # When it last took a job despite its cordon.
     overflowed_at: float | None = None
@@ -81,7 +81,8 @@ class Operation:
             self._container_id, self._restart_count = container.id, container.restart_count
         if container.run_id != before.id:
             restarted = container.restart_count > self._restart_count and not before.exit_reported
-            self.run = Run(container.run_id, booting=self.launched, restart_reported=not restarted)
+            unreported = before.id if restarted else None
+            self.run = Run(container.run_id, booting=self.launched, restarted_from=unreported)
             self._restart_count = container.restart_count
         run, self.launched = self.run, self.launched and self.task is not None
         if member.state is State.STOPPED and run.state is not State.STOPPED:

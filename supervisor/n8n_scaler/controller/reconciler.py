@@ -86,8 +86,8 @@ class Reconciler:
         if result.ready and run.id:
             (observer.consumers.ready if self.role is Role.WORKER else observer.serving).add(run.id)
         if step in (Step.REPORT_EXIT, Step.ABORT_BOOT) and not result.retry_after:
-            run.exit_reported = run.restart_reported and not result.ready
-            run.restart_reported, run.booting = True, False
+            run.exit_reported = not (run.restarted_from or result.ready)
+            run.restarted_from, run.booting = None, False
         if step in (Step.REPLACE, Step.PARK, Step.UNMARK):
             operation.goal, run.cordoned_at = Goal.SERVE, None
         for event in result.events:
@@ -97,7 +97,7 @@ class Reconciler:
                 self.failure = event
             # Workers exit when Redis is away, which says nothing about the next start.
             if event.kind is EventKind.WORKER_CRASHED and observer.state:
-                self.backoff.add(now, event.message, crash=True)
+                self.backoff.add(now, event.message.split(". ")[0], crash=True)
             elif event.kind is EventKind.BOOT_FAILED:
                 self.backoff.add(now, event.message, crash=False)
 
@@ -131,6 +131,10 @@ class Reconciler:
             operation = self.operations[worker.name]
             state, goal = operation.state_of(member), operation.goal_of(member)
             note = operation.run.note if state.running else None
+            if state.running and (inside := operation.run.drain.work.subworkflows):
+                found = {e.id: e for e in self.observer.activity.executions((), inside)}
+                found |= {execution.id: execution for execution in worker.executions}
+                worker = replace(worker, executions=tuple(found.values()))
             workers.append(
                 replace(worker, state=state, goal=goal, surge=operation.surge, note=note)
             )

@@ -5,11 +5,12 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
 from n8n_scaler.config import paths
+from n8n_scaler.config.advice import surprises
 from n8n_scaler.config.schema import Settings
 from n8n_scaler.control.server import ControlServer
 from n8n_scaler.controller.commands import handle
@@ -108,10 +109,11 @@ class Service:
         gc.freeze()
         gc.set_threshold(700)
         self._notifier.ready()
+        self._point_out_surprises()
         if not (assembled := self._start()):
             return
         daemon, control = assembled
-        self._daemon = daemon
+        self._daemon, daemon.reload = daemon, self._reload
         self._listen(daemon, self._settings, None)
         try:
             daemon.tick()
@@ -120,8 +122,7 @@ class Service:
             threading.Thread(target=self._advise, args=(daemon,), daemon=True).start()
             while not self._stopping:
                 daemon.rest()
-                if self._reloading:
-                    self._reload()
+                self._reload_if_signalled()
                 if control and not control.alive:
                     raise ScalerError(
                         "The thread that takes commands has died, so the daemon ends."
@@ -159,8 +160,7 @@ class Service:
                 self._say(message, Level.WARNING)
             self._notifier.waiting(message)
             time.sleep(RETRY_AFTER)
-            if self._reloading:
-                self._reload()
+            self._reload_if_signalled()
         return None
 
     def _alert_while_waiting(self, error: ScalerError) -> None:
@@ -202,22 +202,36 @@ class Service:
             except ScalerError as error:
                 self._say(f"{error} Scaling goes on without metrics.", Level.ERROR)
 
-    def _reload(self) -> None:
-        self._reloading = False
+    def _reload_if_signalled(self) -> None:
+        if self._reloading:
+            self._reloading = False
+            with suppress(ScalerError):  # it is in the log
+                self._reload()
+
+    def _reload(self) -> str:
         self._notifier.reloading()
         try:
             settings = self._load_settings()
             if self._daemon and settings.project not in (None, self._daemon.project):
                 raise ScalerError("The project cannot change without a restart.")
         except ScalerError as error:
-            self._say(f"The reload failed, so the old settings stay. {error}", Level.ERROR)
+            message = f"The reload failed, so the old settings stay. {error}"
+            self._say(message, Level.ERROR)
+            raise ScalerError(message) from None
         else:
             if self._daemon:
                 self._daemon.configure(settings)
                 self._listen(self._daemon, settings, self._settings)
             self._settings = settings
             self._say("Reloaded the settings.")
-        self._notifier.ready()
+            return "\n".join(["Reloaded the settings.", *self._point_out_surprises()])
+        finally:
+            self._notifier.ready()
+
+    def _point_out_surprises(self) -> list[str]:
+        for surprise in (found := surprises(self._settings)):
+            self._say(surprise, Level.WARNING)
+        return found
 
     def _advise(self, daemon: Daemon) -> None:
         """Logs what `doctor` would call an error, and in a dry run how a copy would differ."""

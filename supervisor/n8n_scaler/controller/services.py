@@ -10,8 +10,10 @@ from typing import Protocol, TypeVar
 
 from n8n_scaler.controller.cordon import Cordon
 from n8n_scaler.controller.fence_watchdog import watched
+from n8n_scaler.n8n import serving
 from n8n_scaler.n8n.database import Database
 from n8n_scaler.n8n.endpoints import DatabaseEndpoint, RedisEndpoint
+from n8n_scaler.n8n.instance import Instance
 from n8n_scaler.n8n.queue import Queue
 from n8n_scaler.runtime.host import HostProbe
 from n8n_scaler.runtime.interface import Runtime
@@ -60,3 +62,4 @@ class Services:
     open_database: Callable[[DatabaseEndpoint | None], Database] = Database
     fence_watchdog: Callable[[Queue, str, float], AbstractContextManager[None]] = watched
     cordon: Cordon = field(default_factory=Cordon)
+    ask_from_host: Callable[[Instance], bool | None] = serving.ask_from_host

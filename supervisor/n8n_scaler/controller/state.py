@@ -65,12 +65,13 @@ class State:
                 self._warn(f"{self._file} is from a later release, so it is left as it is.")
                 return
             memory = Peak(*(_number(stored["memory"][key]) for key in ("value", "at")))
+            rollout = pin = None
             if goal := stored.get("rollout"):
                 targets = tuple(map(str, goal["targets"]))
-                self.rollout = RolloutGoal(str(goal["id"]), goal["deploy"] is True, targets)
+                rollout = RolloutGoal(str(goal["id"]), goal["deploy"] is True, targets)
             count, until = stored["pin"] or (None, None)
             if count is not None:
-                self.pin = (
+                pin = (
                     min(int(_number(count)), MOST_WORKERS),
                     None if until is None else _number(until),
                 )
@@ -79,7 +80,7 @@ class State:
         except (OSError, ValueError, KeyError, TypeError, RecursionError):
             self._warn(f"{self._file} cannot be read, so any `pause` or `scale` is forgotten.")
             return
-        self.paused = stored.get("paused") is True
+        self.paused, self.pin, self.rollout = stored.get("paused") is True, pin, rollout
         self._workload.memory = memory
         self._saved = self._text()
 

@@ -1,27 +1,44 @@
 """What `status` shows, and what the daemon says that it has found."""
 
+import time
+from collections.abc import Sequence
+
 from n8n_scaler.config.schema import Settings
 from n8n_scaler.control.messages import (
     BoundsStatus,
     DaemonStatus,
     DatabaseStatus,
     DecisionStatus,
+    ExecutionStatus,
     HostStatus,
+    IncidentStatus,
+    MainStatus,
     QueueStatus,
     Status,
     WorkerStatus,
+    WorkflowStatus,
 )
 from n8n_scaler.domain import formatting
 from n8n_scaler.domain.decision import Bounds, Decision
+from n8n_scaler.domain.events import Event
+from n8n_scaler.domain.health import Health
 from n8n_scaler.domain.readings import QueueReading
 from n8n_scaler.domain.snapshot import Snapshot
 from n8n_scaler.domain.worker import Worker
+from n8n_scaler.domain.workflows import WorkflowLoad
 from n8n_scaler.n8n.stack import Stack
 from n8n_scaler.policy.admission import spare_memory
 
+INCIDENT_SHOWN_FOR = 3 * 86400.0
+
 
 def describe(
-    stack: Stack, snapshot: Snapshot, decision: Decision, settings: Settings, daemon: DaemonStatus
+    stack: Stack,
+    snapshot: Snapshot,
+    decision: Decision,
+    settings: Settings,
+    daemon: DaemonStatus,
+    incidents: Sequence[Event] = (),
 ) -> Status:
     processors = snapshot.processors.members if snapshot.processors else ()
     bounds, overrides = decision.bounds, snapshot.overrides
@@ -36,6 +53,13 @@ def describe(
         workers=tuple(_worker(stack, worker) for worker in snapshot.workers.members),
         webhook_processors=tuple(_worker(stack, worker) for worker in processors),
         remote_workers=snapshot.remote_workers,
+        main=_main(snapshot.mains),
+        workflows=tuple(map(_workflow, snapshot.workflows)),
+        incidents=tuple(
+            IncidentStatus(max(0, round(age)), event.kind.value, event.message)
+            for event in incidents
+            if (age := time.time() - event.at) < INCIDENT_SHOWN_FOR
+        ),
         decision=DecisionStatus(decision.action, decision.reason, decision.message),
     )
 
@@ -43,7 +67,9 @@ def describe(
 def _queue(queue: QueueReading | None) -> QueueStatus:
     if not queue:
         return QueueStatus()
-    return QueueStatus(queue.waiting, queue.active, _rounded(queue.oldest_wait_seconds))
+    return QueueStatus(
+        queue.waiting, queue.running, _rounded(queue.oldest_wait_seconds), queue.lost
+    )
 
 
 def _host(snapshot: Snapshot, settings: Settings) -> HostStatus:
@@ -63,6 +89,24 @@ def _rounded(number: float | None) -> float | None:
     return None if number is None else round(number, 1)
 
 
+def _main(mains: Sequence[Worker]) -> MainStatus | None:
+    if not mains:
+        return None
+    main = max(mains, key=lambda main: [None, *Health].index(main.health))
+    return MainStatus(
+        main.name, main.health, main.memory_bytes, _limit_percent(main), round(main.age_seconds)
+    )
+
+
+def _limit_percent(worker: Worker) -> int | None:
+    return None if worker.memory_limit_used is None else round(100 * worker.memory_limit_used)
+
+
+def _workflow(load: WorkflowLoad) -> WorkflowStatus:
+    oldest = _rounded(load.oldest_wait_seconds) if load.waiting else None
+    return WorkflowStatus(load.id, load.name, load.waiting, load.running, oldest)
+
+
 def _worker(stack: Stack, worker: Worker) -> WorkerStatus:
     # A replacement shares its name with the container that it replaces.
     named = (c for c in stack.containers if c.name == worker.name)
@@ -79,6 +123,13 @@ def _worker(stack: Stack, worker: Worker) -> WorkerStatus:
         stop_cause=worker.state.stop_cause,
         sidecars=tuple(c.name for c in stack.own_sidecars(container)) if container else (),
         note=worker.note or None,
+        memory_limit_percent=_limit_percent(worker),
+        runner_connected=worker.runner_connected,
+        health=worker.health,
+        executions=tuple(
+            ExecutionStatus(e.id, e.workflow_id, e.workflow_name, _rounded(e.running_seconds))
+            for e in worker.executions
+        ),
     )
 
 

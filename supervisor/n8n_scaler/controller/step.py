@@ -10,6 +10,7 @@ from n8n_scaler.controller.specs import Specs
 from n8n_scaler.controller.watcher import Watcher
 from n8n_scaler.domain.errors import ScalerError
 from n8n_scaler.domain.events import Event, EventKind, Level
+from n8n_scaler.domain.workflows import Execution
 from n8n_scaler.n8n.database import Database
 from n8n_scaler.n8n.emptiness import Work
 from n8n_scaler.n8n.event_log import EventLog
@@ -67,6 +68,8 @@ class Context:
     owners: JobOwners
     # Starts the token of every fence, and tells this stack's fences from another host's.
     owner: str
+    # The ids of the jobs that no living worker holds.
+    lost_jobs: frozenset[str]
     result: Result = field(default_factory=Result)
 
     @property
@@ -84,6 +87,7 @@ class Context:
         message: str,
         level: Level = Level.INFO,
         log_of: Instance | None = None,
+        lost: tuple[Execution, ...] = (),
     ) -> None:
         tail: list[str] = []
         if log_of:
@@ -91,7 +95,10 @@ class Context:
             since = None if about.restart_count else about.started_at
             log = log_of.redact(self.runtime.read_log(about, LOG_LINES, since))
             tail = [line[:300] for line in log.splitlines() if line.strip()][-LOG_LINES:]
-        event = Event(kind, message, level, about.name, log_tail=tuple(tail), at=self.clock.time())
+        at = self.clock.time()
+        event = Event(
+            kind, message, level, about.name, log_tail=tuple(tail), executions=lost, at=at
+        )
         self.result.events.append(event)
 
     def fail(self, name: str, message: str) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from n8n_scaler.controller.services import Clock
 from n8n_scaler.domain.decision import Blocker, Reason
 from n8n_scaler.domain.errors import ScalerError
+from n8n_scaler.domain.health import Exit
 from n8n_scaler.n8n.discovery import ProjectReader
 from n8n_scaler.n8n.stack import Stack
 from n8n_scaler.runtime.container import Container
@@ -55,6 +56,9 @@ class Watcher:
         # By container id: when someone else asked it to stop, in Unix and monotonic time.
         self._stops: dict[str, tuple[float, float]] = {}
         self._last_foreign_step = -math.inf
+        # By container id. Docker forgets both when its restart policy starts it again.
+        self._exits: dict[str, Exit] = {}
+        self._out_of_memory_at: dict[str, float] = {}
 
     @property
     def view(self) -> View:
@@ -107,6 +111,10 @@ class Watcher:
         stop = self._stops.get(container.id)
         return stop is not None and stop[0] > max(after, container.started_at)
 
+    def last_exit(self, container: Container) -> Exit:
+        shown = Exit(container.exit_code, container.oom_killed)
+        return self._exits.get(container.id, shown) if container.running else shown
+
     def changing(self) -> bool:
         """Whether someone else is stopping or recreating containers of the project."""
         now, stops = self._clock.monotonic(), self._stops.copy()
@@ -129,6 +137,18 @@ class Watcher:
         if event.change in (Change.REMOVED, Change.STARTED):
             self._ours.discard(event.container_id)
             self._stops.pop(event.container_id, None)
+        self._note_exit(event)
+
+    def _note_exit(self, event: ContainerEvent) -> None:
+        id_ = event.container_id
+        if event.change is Change.OUT_OF_MEMORY:
+            self._out_of_memory_at[id_] = event.at
+        elif event.change is Change.EXITED:
+            # The kernel may have killed only a child, long ago.
+            since = event.at - self._out_of_memory_at.pop(id_, -math.inf)
+            self._exits[id_] = Exit(event.exit_code, since < QUIET)
+        elif event.change is Change.REMOVED:
+            self._exits.pop(id_, None)
 
     def _follow(self, since: float) -> None:
         while not self._closed:

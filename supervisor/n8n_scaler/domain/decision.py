@@ -40,6 +40,7 @@ class Reason(StrEnum):
     CRASH_LOOP = "crash_loop"
     VERSION_MISMATCH = "version_mismatch"
     CANNOT_COPY = "cannot_copy"
+    OTHER_SCALER = "other_scaler"
     STACK_STOPPED = "stack_stopped"
     STACK_CHANGING = "stack_changing"
     QUEUE_PAUSED = "queue_paused"
@@ -64,6 +65,7 @@ _TROUBLING = {
     Reason.CRASH_LOOP,
     Reason.VERSION_MISMATCH,
     Reason.CANNOT_COPY,
+    Reason.OTHER_SCALER,
     Reason.JOBS_STRANDED,
     Reason.QUEUE_UNREADABLE,
     Reason.HOST_UNREADABLE,

@@ -15,6 +15,12 @@ class QueueReading:
     fenced: bool = False
     # Of those waiting, the ones that an interrupted fence has left where no worker looks.
     stranded: int = 0
+    # Of the active ones, those whose worker has died. n8n fails them within about 90 s.
+    lost: int = 0
+
+    @property
+    def running(self) -> int:
+        return self.active - self.lost
 
     @property
     def demand(self) -> int:

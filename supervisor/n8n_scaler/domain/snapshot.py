@@ -6,6 +6,7 @@ from n8n_scaler.domain.decision import Blocker
 from n8n_scaler.domain.forecast import ExpectedLoad
 from n8n_scaler.domain.pool import Pool
 from n8n_scaler.domain.readings import FinishedJob, HostReading, QueueReading
+from n8n_scaler.domain.worker import Worker
 from n8n_scaler.domain.workflows import WorkflowLoad
 
 
@@ -31,6 +32,7 @@ class Snapshot:
     workers: Pool
     # None where the stack has no webhook processor.
     processors: Pool | None = None
+    mains: tuple[Worker, ...] = ()
     remote_workers: int = 0
     # What other servers' daemons say that they have, beyond that many usual workers' slots.
     remote_slots_more: int = 0

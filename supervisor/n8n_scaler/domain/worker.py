@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
+from n8n_scaler.domain.health import Health
 from n8n_scaler.domain.lifecycle import Goal, WorkerState
+from n8n_scaler.domain.workflows import Execution
 
 
 @dataclass(frozen=True, slots=True)
 class Worker:
-    """A worker together with its runners, or a webhook processor."""
+    """A worker together with its runners, a webhook processor or a main."""
 
     # Its container's name, which a replacement keeps.
     name: str
@@ -31,6 +33,12 @@ class Worker:
     unresponsive_seconds: float = 0.0
     # What is being done to it, or why it is as it is.
     note: str | None = None
+    # Those that are known to run in it.
+    executions: tuple[Execution, ...] = ()
+    # Of a worker that needs a runner in another container.
+    runner_connected: bool | None = None
+    # Of a webhook processor or a main.
+    health: Health | None = None
 
     @property
     def live(self) -> bool:

@@ -34,10 +34,19 @@ redis.call('EXPIRE', KEYS[7], life)
 return 1
 """
 
+# A job's data is the user's, so only these two ids leave Redis. n8n writes them first.
+_IDS = """
+local function ids(data)
+  data = data or ''
+  return string.match(data, '"executionId":"(%d+)"') or 0,
+         string.match(data, '"workflowId":"([^"%s]+)"') or ''
+end
+"""
 # The cost does not grow with the backlog. Jobs queue by priority, so the oldest is either the
 # next one, or the first of priority 100 behind all the webhooks of priority 50.
 READ = (
     _PEERS
+    + _IDS
     + """
 local oldest
 for _, list in ipairs({KEYS[1], KEYS[2]}) do
@@ -50,9 +59,11 @@ for _, list in ipairs({KEYS[1], KEYS[2]}) do
 end
 local jobs = {}
 for _, id in ipairs(redis.call('LRANGE', KEYS[4], 0, 9999)) do
-  local times = redis.call('HMGET', ARGV[1] .. id, 'timestamp', 'processedOn')
+  local times = redis.call('HMGET', ARGV[1] .. id, 'timestamp', 'processedOn', 'data')
+  local execution, workflow = ids(times[3])
   local token = redis.call('GET', ARGV[1] .. id .. ':lock')
-  jobs[#jobs + 1] = table.concat({id, times[1] or 0, times[2] or 0, token or ''}, ' ')
+  jobs[#jobs + 1] = table.concat(
+    {id, times[1] or 0, times[2] or 0, execution, workflow, token or ''}, ' ')
 end
 return {redis.call('LLEN', KEYS[1]), redis.call('LLEN', KEYS[2]), redis.call('LLEN', KEYS[4]),
         redis.call('GET', KEYS[3]) or '', redis.call('GET', KEYS[6]) or '0', oldest or 0,
@@ -88,15 +99,20 @@ return merge()
 FENCE_LEFT = """
 return redis.call('GET', KEYS[3]) == ARGV[2] and redis.call('PTTL', KEYS[3]) or 0
 """
-# A job's data is the user's, so only this one field leaves Redis.
-EXECUTION_IDS = """
-local ids = {}
-for i = 2, #ARGV do
-  local data = redis.call('HGET', ARGV[1] .. ARGV[i], 'data')
-  ids[i - 1] = data and string.match(data, '"executionId":"(%d+)"') or ''
+# One page of the waiting jobs, counted from the next in line: the workflow and time of each.
+WAITING = (
+    _IDS
+    + """
+local list = redis.call('EXISTS', KEYS[2]) == 1 and KEYS[2] or KEYS[1]
+local jobs = {}
+for _, id in ipairs(redis.call('LRANGE', list, -ARGV[2] - ARGV[3], -ARGV[2] - 1)) do
+  local fields = redis.call('HMGET', ARGV[1] .. id, 'timestamp', 'data')
+  local _, workflow = ids(fields[2])
+  jobs[#jobs + 1] = (fields[1] or 0) .. ' ' .. workflow
 end
-return ids
+return table.concat(jobs, '\\n')
 """
+)
 # A frozen worker's pending calls move jobs to `active`, where they never start. Bull fails such a
 # job as stalled unless it has a lock, and a worker that thaws simply overwrites ours.
 RESERVE = """

@@ -2,17 +2,20 @@
 
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from n8n_scaler.n8n.endpoints import DatabaseEndpoint
 from n8n_scaler.n8n.postgres import Connection, DatabaseAway, DatabaseFull, DatabaseUnknown
 
-__all__ = ["Database", "DatabaseAway", "DatabaseFull", "DatabaseUnknown"]
+__all__ = ["Database", "DatabaseAway", "DatabaseFull", "DatabaseUnknown", "Subworkflow"]
 
 # Ids are given out before their rows commit, so the newest are read again each time.
 RECENT_IDS = 10_000
 # As many as one statement reads well within its timeout.
 IDS_AT_ONCE = 250_000
+# For a reading that is only shown, and taken often.
+NEWEST_IDS = 2000
 _UNFINISHED_SUBWORKFLOW = "mode = 'integrated' AND status IN ('new', 'running')"
 # n8n has one way not to wait: the option doNotWaitToFinish of executeWorkflow().
 _MAY_NOT_WAIT = """
@@ -28,6 +31,13 @@ node ->> 'disabled' IS DISTINCT FROM 'true' AND (
   OR node ->> 'type' = '@n8n/n8n-nodes-langchain.code'
   OR node ->> 'type' !~ '^(n8n-nodes-base|@n8n/n8n-nodes-langchain)[.]')
 """
+
+
+@dataclass(frozen=True, slots=True)
+class Subworkflow:
+    workflow_id: str
+    # Unix time.
+    created_at: float
 
 
 class Database:
@@ -119,6 +129,16 @@ class Database:
             self._unfinished.intersection_update(number for number, _ in rows)
         return {number: created for number, created in rows if created >= since}
 
+    def recent_subworkflows(self, since: float, known: Iterable[int]) -> dict[int, Subworkflow]:
+        """Those that run and were created since then, among the newest ids and the known ones."""
+        [[last]] = self.query(f"SELECT coalesce(max(id), 0) FROM {self._executions}")
+        rows = self.query(
+            f'SELECT id, "workflowId", extract(epoch FROM "createdAt")::float8'
+            f" FROM {self._executions} WHERE (id > {last - NEWEST_IDS} OR id IN ({_listed(known)}))"
+            f" AND {_UNFINISHED_SUBWORKFLOW}"
+        )
+        return {id_: Subworkflow(workflow, at) for id_, workflow, at in rows if at >= since}
+
     def _scan_settled_ids(self) -> None:
         [[first, last]] = self._connection.query(
             f"SELECT coalesce(min(id), 0), coalesce(max(id), 0) FROM {self._executions}"
@@ -139,6 +159,18 @@ class Database:
         """Of those executions that have a row."""
         select = f"SELECT id, status FROM {self._executions} WHERE id IN ({_listed(ids)})"
         return {int(number): status for number, status in self._connection.query(select)}
+
+    def workflows_of(self, ids: Iterable[int]) -> dict[int, str]:
+        select = f'SELECT id, "workflowId" FROM {self._executions} WHERE id IN ({_listed(ids)})'
+        return {int(number): workflow for number, workflow in self.query(select)}
+
+    def workflow_names(self, ids: Iterable[str]) -> dict[str, str]:
+        from pg8000.native import literal  # type: ignore[import-untyped]
+
+        # An id comes from Redis. A backslash could end the string under one of Postgres's settings.
+        listed = ",".join(literal(id_) for id_ in set(ids) if "\\" not in id_) or "NULL"
+        select = f"SELECT id, name FROM {self.table('workflow_entity')} WHERE id IN ({listed})"
+        return {str(id_): name for id_, name in self.query(select)}
 
     def has_lock_waits(self) -> bool:
         [[waits]] = self._connection.query(
@@ -180,7 +212,7 @@ class Database:
         return sources
 
     def has_column(self, table: str, column: str) -> bool:
-        from pg8000.native import literal  # type: ignore[import-untyped]
+        from pg8000.native import literal
 
         return bool(
             self._connection.query(

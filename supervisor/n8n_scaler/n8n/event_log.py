@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -31,6 +32,8 @@ fi | grep -F '"eventName":"n8n.workflow.' |
 _EVENT = re.compile(
     r'"ts":"([^"]+)""eventName":"n8n\.workflow\.(\w+)"((?:"(?:executionId|mode)":"[^"]*")+)'
 )
+_WORKFLOW_LINE = re.compile(r'^.*"eventName":"n8n\.workflow\..*$', re.MULTILINE)
+_KEPT = re.compile(r'"(?:ts|eventName|executionId|mode)":"[^"]*"')
 _FIELD = re.compile(r'"(\w+)":"([^"]*)"')
 
 
@@ -79,6 +82,20 @@ def read(runtime: Runtime, worker: Instance, before: EventLog) -> EventLog | Non
         return None if output.status else _parse(output.text, before, worker.container.started_at)
     except (RuntimeRefused, ValueError):
         return None
+
+
+def read_ended(runtime: Runtime, worker: Instance, since: float) -> EventLog | None:
+    """Without entering its container, which may not run. None if it cannot be read."""
+    fields = []
+    # A restart begins a new file, as does a size of 10 MB.
+    for suffix in ("-1.log", ".log"):
+        text = None
+        with suppress(RuntimeRefused):
+            text = runtime.read_file(worker.container, base_path(worker) + suffix)
+        fields += [f for line in _WORKFLOW_LINE.findall(text or "") for f in _KEPT.findall(line)]
+    with suppress(ValueError):
+        return None if text is None else _parse("0 0\n\n" + "".join(fields), EventLog(), since)
+    return None
 
 
 def _parse(text: str, before: EventLog, since: float) -> EventLog:

@@ -14,6 +14,7 @@ from n8n_scaler.runtime.interface import Runtime
 
 # A job taken longer ago may belong to a worker that has died since.
 FRESH = 2.0
+MOST_DEPARTED = 100
 _STARTED = re.compile(r"Worker started execution \d+ \(job (\w+)\)")
 
 
@@ -22,13 +23,17 @@ class JobOwners:
     tokens: Mapping[RunId, str] = field(default_factory=dict)
     runs: frozenset[RunId] = frozenset()
     last_departure: float = 0.0
+    # The tokens of the latest runs to have ended.
+    departed: Mapping[RunId, str] = field(default_factory=dict)
 
     def following(self, running: Sequence[Container], now: float) -> "JobOwners":
         runs = frozenset(container.run_id for container in running)
         if runs == self.runs:
             return self
         tokens = {run: token for run, token in self.tokens.items() if run in runs}
-        return JobOwners(tokens, runs, now if self.runs - runs else self.last_departure)
+        ended = [*self.departed.items(), *(self.tokens.items() - tokens.items())]
+        last_departure = now if self.runs - runs else self.last_departure
+        return JobOwners(tokens, runs, last_departure, dict(ended[-MOST_DEPARTED:]))
 
     def knowing(self, tokens: Mapping[RunId, str]) -> "JobOwners":
         current = {run: token for run, token in tokens.items() if run in self.runs}
@@ -71,14 +76,29 @@ class JobOwners:
         began = worker.started_at
         return [job for job in self.strays(jobs) if (job.started_at or began) >= began]
 
-    def count(
+    def lost(self, running: Sequence[Container], jobs: Sequence[Job], alone_at: float) -> list[Job]:
+        """The started jobs that no living worker holds.
+
+        At `alone_at`, no worker but the running ones was connected to the queue.
+        """
+        dead = set(self.departed.values())
+        earliest = min((worker.started_at for worker in self.unknown(running)), default=alone_at)
+        return [
+            job
+            for job in self.strays(jobs)
+            # A lock is set with the start, so where there is none it has run out.
+            if job.started_at
+            and (job.token is None or job.token in dead or job.started_at < min(earliest, alone_at))
+        ]
+
+    def assign(
         self, takers: Sequence[Container], jobs: Sequence[Job], all_here: bool
-    ) -> dict[str, int | None]:
+    ) -> dict[str, list[Job] | None]:
         """Started jobs by container id."""
         alone = all_here and len(self.unknown(takers)) == 1
-        counts: dict[str, int | None] = {}
+        held: dict[str, list[Job] | None] = {}
         for worker in takers:
-            possible = sum(job.token is not None for job in self.may_hold(worker, jobs))
+            possible = [job for job in self.may_hold(worker, jobs) if job.token]
             certain = worker.run_id in self.tokens or alone or not possible
-            counts[worker.id] = possible if certain else None
-        return counts
+            held[worker.id] = possible if certain else None
+        return held

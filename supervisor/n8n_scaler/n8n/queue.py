@@ -1,6 +1,7 @@
 """The connection to the queue in Redis, and what its answers mean."""
 
 import base64
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ from n8n_scaler.n8n import bull
 from n8n_scaler.n8n.endpoints import RedisEndpoint
 
 TIMEOUT = 1.0
+# Redis does nothing else while it reads a page of jobs, for a millisecond or two.
+PAGE = 250
 FENCE_PREFIX = "n8n-scaler:"
 # The lock that we put on a job which a frozen worker has swallowed.
 RESERVED = "n8n-scaler"
@@ -43,6 +46,17 @@ class Job:
     started_at: float | None
     # The same for every job of one worker process.
     token: str | None
+    # None if its data has gone, as when it ended a moment ago.
+    execution_id: int | None = None
+    workflow_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Backlog:
+    """One workflow's waiting jobs, and the Unix time at which the oldest was queued."""
+
+    jobs: int
+    oldest: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,9 +166,10 @@ class Queue:
         fenced = flag.startswith(FENCE_PREFIX)
         jobs = []
         for line in lines.splitlines():
-            job_id, enqueued, started, token = line.split(" ", 3)
+            job_id, enqueued, started, execution, workflow, token = line.split(" ", 5)
+            times = (int(enqueued) / 1000, int(started) / 1000 or None)
             jobs.append(
-                Job(job_id, int(enqueued) / 1000, int(started) / 1000 or None, token or None)
+                Job(job_id, *times, token or None, int(execution) or None, workflow or None)
             )
         reading = QueueReading(
             waiting=waiting + paused,
@@ -210,10 +225,18 @@ class Queue:
         takers = {c.address for c in connections or () if c.takes_jobs}
         return server is not None and not takers & server.addresses
 
-    def execution_ids(self, jobs: Sequence[Job]) -> dict[Job, int]:
-        """Of those that have not ended meanwhile."""
-        ids = self.run(bull.EXECUTION_IDS, *(job.id for job in jobs)) if jobs else []
-        return {job: int(id_) for job, id_ in zip(jobs, ids, strict=True) if id_}
+    def backlog(self, most: int) -> dict[str, Backlog]:
+        """By workflow, of the first `most` in line. Beyond one page the line moves meanwhile."""
+        found: dict[str, Backlog] = {}
+        for start in range(0, most, PAGE):
+            lines = self.run(bull.WAITING, str(start), str(PAGE)).splitlines()
+            for enqueued, workflow in (line.split(" ") for line in lines):
+                before = found.get(workflow) or Backlog(0, math.inf)
+                found[workflow] = Backlog(before.jobs + 1, min(before.oldest, int(enqueued) / 1000))
+            if len(lines) < PAGE:
+                break
+        found.pop("", None)
+        return found
 
     def unblock(self, connection_ids: Iterable[int]) -> None:
         """Ends each one's wait for a job as a timeout would. Bull waits again, last in line."""

@@ -9,6 +9,7 @@ from n8n_scaler.domain.decision import Action, Decision
 from n8n_scaler.domain.events import Event, EventKind
 from n8n_scaler.domain.formatting import count, span
 from n8n_scaler.domain.snapshot import Snapshot
+from n8n_scaler.domain.workflows import describe_executions
 from n8n_scaler.telemetry import troubles
 from n8n_scaler.telemetry.outbox import Outbox
 from n8n_scaler.telemetry.sender import Message, Tone
@@ -18,13 +19,23 @@ SHORTEST_CALM = 5.0
 LONGEST_CALM = 3600.0
 # A trouble that returns this soon must stay away twice as long before it clears again.
 RELAPSE = 900.0
-# Drains that end badly within this time of the first share one message.
+# Deaths, and drains that end badly, within this time of the first share one message.
 DIGEST_SECONDS = 300.0
 # What is counted in such a message's title, and what became of it.
 _DIGEST_TITLES = {
+    EventKind.WORKER_CRASHED: ("n8n container", "died"),
+    EventKind.EXECUTIONS_LOST: ("worker", "stopped while busy"),
     EventKind.FORCED_KILL: ("worker", "killed by force"),
     EventKind.DRAIN_FAILED: ("drain", "failed"),
 }
+_TITLES = {
+    EventKind.MAIN_DOWN: ("the main is in trouble", Tone.FAILURE),
+    EventKind.PROCESSORS_DOWN: ("no webhook processor is ready", Tone.FAILURE),
+    EventKind.OTHER_SCALER: ("another tool is scaling the workers", Tone.FAILURE),
+    EventKind.RECOVERED: ("back to normal", Tone.SUCCESS),
+}
+# Chat services cut long messages off.
+MOST_LINES = 30
 
 
 @dataclass
@@ -105,7 +116,11 @@ class Alerts:
         if not self._settings.urls:
             return
         if event.kind in self._digests:
-            self._digests[event.kind].append(event.message)
+            lines = [event.message, *describe_executions(event.executions)]
+            self._digests[event.kind].append("\n".join(lines))
+        elif event.kind in _TITLES:
+            title, tone = _TITLES[event.kind]
+            self._post(title, event.message, tone)
         elif event.kind is EventKind.ROLLOUT_FAILED and not self._rollout_failed:
             self._rollout_failed = True
             self._post("a rollout failed", event.message, Tone.FAILURE)
@@ -122,7 +137,10 @@ class Alerts:
         if messages := self._digests[kind]:
             noun, fate = _DIGEST_TITLES[kind]
             title = f"{count(len(messages), noun)} {fate}"
-            self._post(title, "\n".join(messages[:10]), Tone.FAILURE)
+            lines = "\n".join(messages).splitlines()
+            if len(lines) > MOST_LINES:
+                lines[MOST_LINES:] = ["`n8n-scaler history --problems` lists the rest."]
+            self._post(title, "\n".join(lines), Tone.FAILURE)
             messages.clear()
             self._next_digest[kind] = (self._now or 0.0) + DIGEST_SECONDS
 

@@ -12,11 +12,14 @@ from prometheus_client.registry import Collector
 from n8n_scaler.config import schema
 from n8n_scaler.domain.decision import Action, Decision, Reason
 from n8n_scaler.domain.errors import ScalerError
-from n8n_scaler.domain.events import Event, EventKind
+from n8n_scaler.domain.events import INCIDENTS, Event, EventKind
+from n8n_scaler.domain.health import Health
 from n8n_scaler.domain.lifecycle import PUBLIC_STATES, WorkerState
 from n8n_scaler.domain.snapshot import Snapshot
 
 PREFIX = "n8n_scaler_"
+# Each makes two more series for Prometheus to keep.
+MOST_WORKFLOWS = 20
 BUCKETS = (0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
 
 
@@ -39,6 +42,16 @@ class Metrics:
             PREFIX + "events_total", "Events by kind.", ["project", "kind"], registry=registry
         )
         self._events = {kind: events.labels(project, kind.value) for kind in EventKind}
+        self._lost = prometheus.Counter(
+            PREFIX + "lost_executions_total",
+            "Executions known to be cut off.",
+            ["project"],
+            registry=registry,
+        ).labels(project)
+        incidents = prometheus.Counter(
+            PREFIX + "incidents_total", "Incidents by kind.", ["project", "kind"], registry=registry
+        )
+        self._incidents = {kind: incidents.labels(project, kind.value) for kind in INCIDENTS}
         try:
             self._server, _ = prometheus.start_http_server(settings.port, settings.host, registry)
         except (OSError, UnicodeError) as error:
@@ -54,6 +67,9 @@ class Metrics:
 
     def event(self, event: Event) -> None:
         self._events[event.kind].inc()
+        self._lost.inc(len(event.executions))
+        if event.kind in INCIDENTS:
+            self._incidents[event.kind].inc()
 
     def close(self) -> None:
         if self._server.fileno() >= 0:
@@ -94,6 +110,7 @@ class _Readings(Collector):
         yield from self._gauge("docker_up", "Whether Docker answers.", docker_up)
         if docker_up:
             yield from self._workers(snapshot)
+            yield from self._serving(snapshot)
 
     def _decision(self, snapshot: Snapshot, decision: Decision) -> Iterator[Metric]:
         actions = {action.value: action is decision.action for action in Action}
@@ -111,7 +128,8 @@ class _Readings(Collector):
         if not queue:
             return
         yield from self._gauge("queue_waiting_jobs", "Jobs waiting for a slot.", queue.waiting)
-        yield from self._gauge("queue_active_jobs", "Jobs being run.", queue.active)
+        yield from self._gauge("queue_active_jobs", "Jobs being run.", queue.running)
+        yield from self._gauge("queue_lost_jobs", "Jobs held by a dead worker.", queue.lost)
         yield from self._gauge(
             "queue_oldest_wait_seconds", "Age of the oldest waiting job.", queue.oldest_wait_seconds
         )
@@ -120,6 +138,24 @@ class _Readings(Collector):
         )
         arrivals.add_metric([self._project], queue.arrivals)
         yield arrivals
+        for state in ("waiting", "running"):
+            family = GaugeMetricFamily(
+                f"{PREFIX}workflow_{state}",
+                f"Executions {state}, of the busiest workflows.",
+                labels=["project", "workflow_id", "workflow_name"],
+            )
+            for load in snapshot.workflows[:MOST_WORKFLOWS]:
+                family.add_metric([self._project, load.id, load.name or ""], getattr(load, state))
+            yield family
+
+    def _serving(self, snapshot: Snapshot) -> Iterator[Metric]:
+        processors = snapshot.processors.members if snapshot.processors else ()
+        for name, text, members in (
+            ("main_up", "Mains that answer.", snapshot.mains),
+            ("webhook_processors_up", "Webhook processors that answer.", processors),
+        ):
+            if members and all(member.health for member in members):
+                yield from self._gauge(name, text, sum(m.health is Health.UP for m in members))
 
     def _host(self, snapshot: Snapshot) -> Iterator[Metric]:
         yield from self._gauge(

@@ -14,6 +14,10 @@ from dataclasses import astuple, dataclass
 from enum import StrEnum
 
 TIMEOUT = 30
+# A chat would read these, in a workflow's name, as a mention or a link. An invisible space after
+# each keeps it text. Webhooks and mail get the name as it is.
+_MARKUP = re.compile(r"(?<![^\W_])[@!](?=\w)|<(?=\S)|\](?=\()")
+_VERBATIM = re.compile("(json|xml|form|mailto)s?:", re.IGNORECASE)
 
 
 class Tone(StrEnum):
@@ -76,7 +80,7 @@ def _deliver(url: str, message: Message | None) -> Failure | None:
         )
     if message is None or client.notify(
         title=message.title,
-        body=message.body,
+        body=message.body if _VERBATIM.match(url) else _MARKUP.sub("\\g<0>\u200b", message.body),
         notify_type=apprise.NotifyType(message.tone),
         body_format=apprise.NotifyFormat.TEXT,
     ):

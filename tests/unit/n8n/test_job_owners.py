@@ -37,19 +37,21 @@ def test_a_worker_is_never_thought_to_lack_a_job_that_it_holds(random, quiet_log
         owners = owners.following(workers, now)
         owners = owners.knowing(owners.deduce(workers, list(held), now))
         owners = owners.knowing(owners.read_logs(logging(logs), workers, list(held)))
-        counts = owners.count(workers, list(held), all_here=True)
+        assigned = owners.assign(workers, list(held), all_here=True)
+        lost = owners.lost(workers, list(held), now)
+        assert not [job for job in lost if held[job] in workers]
         for worker in workers:
             own = {job for job, holder in held.items() if holder is worker}
             assert own <= set(owners.may_hold(worker, list(held)))
-            assert counts[worker.id] != 0 or not any(job.token for job in own)
+            assert assigned[worker.id] != [] or not any(job.token for job in own)
 
 
 def test_one_log_line_tells_whose_jobs_are_whose():
     owners, busy, idle = JobOwners(), container(1), container(2)
     jobs = [Job("7", START, START + 5, "token"), Job("8", START, START + 6, "token")]
-    assert owners.count([busy, idle], jobs, True) == {busy.id: None, idle.id: None}
+    assert owners.assign([busy, idle], jobs, True) == {busy.id: None, idle.id: None}
     runtime = logging({busy.id: ["Worker started execution 31 (job 7)"]})
     owners = owners.following([busy, idle], START)
     owners = owners.knowing(owners.read_logs(runtime, [idle, busy], jobs))
-    assert owners.count([busy, idle], jobs, True) == {busy.id: 2, idle.id: 0}
+    assert owners.assign([busy, idle], jobs, True) == {busy.id: jobs, idle.id: []}
     assert owners.may_hold(idle, jobs) == []
