@@ -6,7 +6,7 @@ from n8n_scaler.cli import alert
 from n8n_scaler.cli.options import Options
 from n8n_scaler.config import schema
 from n8n_scaler.domain.decision import Reason
-from n8n_scaler.telemetry import outbox
+from n8n_scaler.telemetry import outbox, sender
 from n8n_scaler.telemetry.alerts import Alerts
 from tests.support.receiver import TOKEN, Receiver
 from tests.support.ticks import tick
@@ -29,6 +29,20 @@ def test_an_alert_is_retried_until_a_real_receiver_takes_it(monkeypatch):
         "alerts.urls[1] answered with HTTP status 503. Check its path and token. Trying again."
     ]
     assert "apprise" not in sys.modules
+
+
+def test_a_name_mentions_nobody_in_a_chat_and_reaches_a_webhook_as_it_is():
+    body = '"@channel <!here> [pay](x)" of ann@example.com'
+    with Receiver() as receiver:
+        for url in (receiver.url, receiver.url.replace("json", "mmost")):
+            assert sender.send(url, sender.Message("died", body, sender.Tone.FAILURE)) is None
+    webhook, chat = receiver.alerts
+    assert webhook["message"] == body
+    assert (
+        chat["text"]
+        .replace("\u200b", "~")
+        .endswith('"@~channel <~!~here> [pay]~(x)" of ann@example.com')
+    )
 
 
 def test_the_command_names_each_url_by_position_alone(tmp_path, capfd):

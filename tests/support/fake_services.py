@@ -191,7 +191,7 @@ class FakeQueue(Queue):
 
     def read(self, now):
         world = self._reach()
-        jobs = [execution.job for box in world.workers for execution in box.jobs]
+        jobs = [execution.job for box in world.workers for execution in box.jobs] + world.dead_jobs
         jobs += [replace(e.job, token=e.token or None) for e in self._swallowed()]
         oldest = max(0.0, now - world.waiting[0].created_at) if world.waiting else 0.0
         waiting = len(world.waiting)

@@ -98,6 +98,8 @@ class World:
         # How each of the next boots of an n8n process goes wrong; None for not at all.
         self.defects = deque()
         self.after_step = lambda: None
+        # Whether a dead worker's jobs stay in `active`, as they do for about 90 s.
+        self.keeps_dead_jobs, self.dead_jobs = False, []
         env = {"N8N_CONCURRENCY_PRODUCTION_LIMIT": str(concurrency)}
         shape = {"workers": replicas, "timers": timeout, "runner": runner, "webhook": webhook}
         definition = shapes.definition(worker_env=env, worker={"volumes": None}, **shape)
@@ -181,7 +183,7 @@ class World:
             self.end(box, 3)
 
     def end(self, box, exit_code, oom=False, restarting=False):
-        """Jobs that it held are failed at once, where n8n takes 90 s."""
+        self.dead_jobs += [execution.job for execution in box.jobs] * self.keeps_dead_jobs
         status = Status.RESTARTING if restarting else Status.EXITED
         box.change(status=status, exit_code=exit_code, oom_killed=oom)
         for execution in (*box.jobs, *box.children):

@@ -70,10 +70,11 @@ def _left_in_log(context: Context, worker: Instance, run: RunId) -> set[int] | N
     others = (w for w in context.watcher.view.stack.workers if w.container.id != container.id)
     if event_log.location(worker) in {event_log.location(w) for w in others if w.container.running}:
         return None
-    log = event_log.read_ended(context.runtime, worker, since=run[1])
+    if not (log := event_log.read_ended(context.runtime, worker, since=run[1])):
+        return None
     current = context.watcher.view.stack.container(container.id) or container
     next_run = current.started_at if current.run_id != run else context.clock.time()
-    return log and {id_ for id_, started in log.unfinished.items() if started.at < next_run}
+    return {id_ for id_, started in log.unfinished.items() if started.at < next_run}
 
 
 def named(context: Context, ids: Collection[int], jobs: Iterable[Job]) -> tuple[Execution, ...]:

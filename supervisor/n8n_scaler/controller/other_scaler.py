@@ -26,9 +26,10 @@ class OtherScaler:
     def __init__(self, observer: Observer, tell: Callable[[Event], None]) -> None:
         self._observer, self._tell = observer, tell
         self._changes: deque[float] = deque(maxlen=CHANGES)
-        self._giving_way = self._extra_was_stopped = False
+        self._giving_way = False
         # How many workers Compose had made, when nobody was changing the stack.
         self._replicas = 0
+        self._stopped_extras = observer.watcher.extras_stopped_by_others
 
     def forget(self) -> None:
         self._changes.clear()
@@ -54,15 +55,15 @@ class OtherScaler:
     def _watch(self, now: float) -> None:
         watcher, members = self._observer.watcher, self._observer.members[Role.WORKER]
         if watcher.changing():
-            extras = (member.container for member in members if member.container.temporary)
-            self._extra_was_stopped |= any(map(watcher.asked_to_stop, extras))
             return
+        stopped_extras = watcher.extras_stopped_by_others
         own = [m for m in members if not (m.container.temporary or m.superseded)]
         # A stack that is stopped or started as a whole is not being scaled.
         replicas = len(own) if any(member.state is not State.STOPPED for member in own) else 0
-        if self._replicas and replicas and (replicas != self._replicas or self._extra_was_stopped):
+        changed = (replicas, stopped_extras) != (self._replicas, self._stopped_extras)
+        if changed and self._replicas and replicas:
             self._changes.append(now)
-        self._replicas, self._extra_was_stopped = replicas, False
+        self._replicas, self._stopped_extras = replicas, stopped_extras
         if self._giving_way and now - self._changes[-1] > WITHIN:
             self.forget()
             self._tell(

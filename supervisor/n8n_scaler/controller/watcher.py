@@ -56,6 +56,8 @@ class Watcher:
         # By container id: when someone else asked it to stop, in Unix and monotonic time.
         self._stops: dict[str, tuple[float, float]] = {}
         self._last_foreign_step = -math.inf
+        # Counts up, so that a reader can tell whether there were more since it last looked.
+        self.extras_stopped_by_others = 0
         # By container id. Docker forgets both when its restart policy starts it again.
         self._exits: dict[str, Exit] = {}
         self._out_of_memory_at: dict[str, float] = {}
@@ -132,6 +134,8 @@ class Watcher:
         made = event.change is Change.CREATED and not event.made_by_us
         if foreign and stop:
             self._stops[event.container_id] = (event.at, seen)
+            known = self._view.stack.instance(event.container_id)
+            self.extras_stopped_by_others += bool(known and known.container.temporary)
         if foreign and (stop or made or event.change is Change.REMOVED):
             self._last_foreign_step = max(seen, self._last_foreign_step)
         if event.change in (Change.REMOVED, Change.STARTED):

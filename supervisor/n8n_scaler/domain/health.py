@@ -33,7 +33,9 @@ class Exit:
     def describe(self, memory_limit: int | None) -> str:
         """To follow the container's name."""
         if self.out_of_memory:
-            limit = f"its limit is {size(memory_limit)}" if memory_limit else "the server had none"
+            limit = (
+                f"its limit is {size(memory_limit)}" if memory_limit else "the server had none left"
+            )
             return f"ran out of memory ({limit})"
         if self.code == ABORTED:
             return "was aborted, which is how Node.js ends when it runs out of memory"

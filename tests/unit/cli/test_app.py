@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
 from n8n_scaler.cli import app, status
 from n8n_scaler.config.schema import Settings
@@ -34,6 +35,12 @@ def test_only_dockers_failures_are_blamed_on_docker(monkeypatch, capsys, error, 
     with pytest.raises(SystemExit, match="1"):
         app.main()
     assert capsys.readouterr().err == f"{said}\n"
+
+
+def test_only_public_commands_are_suggested():
+    said = CliRunner().invoke(app.app, ["releas"]).output
+    assert "'release'" not in said
+    assert "Did you mean 'reload'" in said
 
 
 def test_a_frozen_daemon_is_named_even_to_a_user_without_docker(monkeypatch):

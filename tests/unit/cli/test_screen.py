@@ -18,11 +18,14 @@ from n8n_scaler.control.messages import DaemonStatus
 from n8n_scaler.controller.status import describe
 from n8n_scaler.domain.decision import Reason
 from n8n_scaler.domain.errors import ScalerError
+from n8n_scaler.domain.events import Event, EventKind
 from n8n_scaler.domain.formatting import GIB
+from n8n_scaler.domain.health import Health
 from n8n_scaler.domain.lifecycle import WorkerState
 from n8n_scaler.domain.readings import HostReading, QueueReading
 from n8n_scaler.domain.snapshot import Overrides
 from n8n_scaler.domain.worker import Worker
+from n8n_scaler.domain.workflows import Execution, WorkflowLoad
 from tests.support.ticks import tick
 
 MARKUP = "[/red][link=x]:fire:"
@@ -37,14 +40,17 @@ def worker(name="w-1", state=WorkerState.READY, **readings):
     return Worker(name, state, **usual | {"age_seconds": 600.0} | readings)
 
 
-def status(project="shop", daemon=RUNNING, reason=Reason.STEADY, containers=(), **readings):
+def status(
+    project="shop", daemon=RUNNING, reason=Reason.STEADY, containers=(), incidents=(), **readings
+):
     """As a client gets it from the daemon."""
     usual = {"queue": QueueReading(0, 3), "host": HOST, "workers": (worker(),)}
     snapshot, decision = tick(reason=reason, **usual | readings)
     stack = SimpleNamespace(
         project=project, containers=containers, own_sidecars=lambda c: c.runners
     )
-    return wire.decode_reply(wire.encode(describe(stack, snapshot, decision, Settings(), daemon)))
+    described = describe(stack, snapshot, decision, Settings(), daemon, incidents)
+    return wire.decode_reply(wire.encode(described))
 
 
 def container(name, *runners, created_at=0):
@@ -83,7 +89,12 @@ def watching(monkeypatch, capsys):
 
 def test_a_healthy_stack():
     shown = status(
-        workers=(worker(), worker("w-2", active_jobs=0, extra=True)),
+        workers=(
+            worker(runner_connected=True),
+            worker("w-2", active_jobs=0, extra=True, runner_connected=True),
+        ),
+        mains=(worker("main-1", health=Health.UP),),
+        workflows=(WorkflowLoad("a1", "Orders", 0, 3),),
         processors=(worker("hook-1", concurrency=None, active_jobs=None),),
         containers=[
             container("w-1", "r-1", created_at=2),
@@ -94,14 +105,18 @@ def test_a_healthy_stack():
     expected = """
 shop  daemon running for 2 h
 
+Main     up, uses 1.0 GiB
 Queue    0 waiting, 3 running
 CPU      37% of 4 cores (limit 85%)
 Memory   6.0 GiB available, room for 5 more workers
 Workers  2 (min 1, max 5)
 
-Worker  State  Jobs  CPU   Memory      Up  Runners
-w-1     ready  3/10  12%  1.0 GiB  10 min        1
-w-2     ready  0/10  12%  1.0 GiB  10 min        1
+Workflow  Running  Waiting  Oldest wait
+Orders          3        0
+
+Worker  State  Jobs  CPU   Memory      Up     Runner
+w-1     ready  3/10  12%  1.0 GiB  10 min  connected
+w-2     ready  0/10  12%  1.0 GiB  10 min  connected
 
 Webhook processor  State  Jobs  CPU   Memory      Up
 hook-1             ready        12%  1.0 GiB  10 min
@@ -137,6 +152,55 @@ w-1: waiting for 3 executions to finish
 w-2: booting
 
 Because of rollout. [rollout]
+"""
+    assert screen(shown) == expected
+
+
+def test_a_stack_in_trouble():
+    name = f"{MARKUP}\x1b[2J"
+    waited_for = (Execution(7, "a1", name, None, 41.0), Execution(9, "b2", None, None, 3.0))
+    shown = status(
+        queue=QueueReading(15, 8, 12.0, lost=6),
+        mains=(worker("main-1", health=Health.HUNG, memory_limit_used=0.93),),
+        workflows=(WorkflowLoad("a1", name, 15, 1, 0, 12.0), WorkflowLoad("b2", None, 0, 0, 1)),
+        workers=(
+            worker(state=WorkerState.CORDONED, active_jobs=1, executions=waited_for),
+            worker("w-2", active_jobs=1, runner_connected=False),
+        ),
+        processors=(worker("hook-1", concurrency=None, health=Health.HUNG, memory_limit_used=0.9),),
+        incidents=[
+            Event(EventKind.WORKER_CRASHED, "w-9 was killed.", at=time.time() - 4 * 86400),
+            Event(EventKind.WORKER_CRASHED, f"w-3 died in {MARKUP}.", at=time.time() - 7200),
+        ],
+    )
+    expected = r"""
+shop  daemon running for 2 h
+
+Main     does not answer, uses 1.0 GiB, which is 93% of its memory limit
+Queue    15 waiting, 2 running, oldest 12 s, 6 lost with a dead worker
+CPU      37% of 4 cores (limit 85%)
+Memory   6.0 GiB available, room for 5 more workers
+Workers  1 (min 1, max 5)
+
+Workflow                     Running  Waiting  Oldest wait
+[/red][link=x]:fire:\x1b[2J        1       15         12 s
+b2                                 1        0
+
+Worker  State     Jobs  CPU   Memory      Up         Runner
+w-1     draining  1/10  12%  1.0 GiB  10 min
+w-2     ready     1/10  12%  1.0 GiB  10 min  not connected
+
+Webhook processor  State            Jobs  CPU   Memory      Up
+hook-1             does not answer        12%  1.0 GiB  10 min
+w-1 waits for:
+  execution 7 of "[/red][link=x]:fire:\x1b[2J", running for 41 s
+  execution 9 of workflow b2, running for 3 s
+hook-1 uses 90% of its memory limit.
+
+Because of steady. [steady]
+
+Latest incidents (`n8n-scaler history --problems` has all)
+2 h ago  w-3 died in [/red][link=x]:fire:.
 """
     assert screen(shown) == expected
 
@@ -220,7 +284,13 @@ Because of steady. [steady]
 
 def test_the_json_has_the_public_keys():
     shown = status(
-        workers=(worker(state=WorkerState.CORDONED),),
+        workers=(
+            worker(
+                state=WorkerState.CORDONED, executions=(Execution(7, "a1", "Orders", None, 2.0),)
+            ),
+        ),
+        mains=(worker("main-1", health=Health.UP),),
+        workflows=(WorkflowLoad("a1", "Orders", 4, 2, 1, 9.0),),
         processors=(Worker("hook-1", WorkerState.STOPPED, None),),
         containers=[container("w-1", "r-1")],
     )
@@ -236,7 +306,7 @@ def test_the_json_has_the_public_keys():
             "reading_age_seconds": 0.5,
             "rollout": None,
         },
-        "queue": {"waiting": 0, "active": 3, "oldest_wait_seconds": 0},
+        "queue": {"waiting": 0, "active": 3, "oldest_wait_seconds": 0, "lost": 0},
         "host": {
             "cores": 4,
             "cpu_percent": 37,
@@ -262,9 +332,31 @@ def test_the_json_has_the_public_keys():
                 "stop_cause": None,
                 "sidecars": ["r-1"],
                 "note": None,
+                "memory_limit_percent": None,
+                "runner_connected": None,
+                "health": None,
+                "executions": [
+                    {
+                        "id": 7,
+                        "workflow_id": "a1",
+                        "workflow_name": "Orders",
+                        "running_seconds": 2.0,
+                    }
+                ],
             }
         ],
         "remote_workers": 0,
+        "main": {
+            "name": "main-1",
+            "state": "up",
+            "memory_bytes": GIB,
+            "memory_limit_percent": None,
+            "age_seconds": 600,
+        },
+        "workflows": [
+            {"id": "a1", "name": "Orders", "waiting": 4, "running": 3, "oldest_wait_seconds": 9.0}
+        ],
+        "incidents": [],
         "decision": {"action": "hold", "reason": "steady", "message": "Because of steady."},
     }
     assert status(daemon=DaemonStatus(False)).as_json()["daemon"] == {"running": False}

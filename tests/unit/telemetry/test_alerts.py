@@ -4,6 +4,7 @@ from n8n_scaler.config import schema
 from n8n_scaler.domain.decision import Action, Blocker, Reason
 from n8n_scaler.domain.events import Event, EventKind
 from n8n_scaler.domain.readings import QueueReading
+from n8n_scaler.domain.workflows import Execution
 from n8n_scaler.telemetry.alerts import Alerts
 from n8n_scaler.telemetry.outbox import Outbox
 from tests.support.ticks import tick
@@ -130,4 +131,13 @@ def test_no_alert_quotes_a_containers_log(story):
     for kind in EventKind:
         story.alerts.event(Event(kind, "It happened.", log_tail=("card 4242",)))
     story.alerts.close()
-    assert [message.body for message in story.sent] == ["It happened."] * 3
+    assert [message.body for message in story.sent] == ["It happened."] * 9
+
+
+def test_a_death_lists_its_executions_with_their_links_up_to_a_limit(story):
+    lost = tuple(Execution(n, "w", "Orders\nby mail", f"https://n8n/{n}") for n in range(1, 101))
+    story.alerts.event(Event(EventKind.WORKER_CRASHED, "It died.", executions=lost))
+    assert story.run(1) == ["1 n8n container died"]
+    lines = story.sent[0].body.splitlines()
+    assert lines[:3] == ["It died.", '"Orders by mail":', "  execution 1 https://n8n/1"]
+    assert (len(lines), lines[-1]) == (31, "`n8n-scaler history --problems` lists the rest.")

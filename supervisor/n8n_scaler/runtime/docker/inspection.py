@@ -13,11 +13,13 @@ from n8n_scaler.runtime.docker.client import Json
 from n8n_scaler.runtime.interface import Change, ContainerEvent, Listing
 from n8n_scaler.runtime.marks import Kind, Mark
 
-EVENTS = "create start kill die stop destroy rename pause unpause health_status"
+EVENTS = "create start kill oom die stop destroy rename pause unpause health_status"
 _CHANGES = {
     "create": Change.CREATED,
     "start": Change.STARTED,
     "stop": Change.STOP_REQUESTED,
+    "oom": Change.OUT_OF_MEMORY,
+    "die": Change.EXITED,
     "destroy": Change.REMOVED,
 }
 _STOP_SIGNALS = ("2", "3", "15")
@@ -107,7 +109,8 @@ def parse_event(event: Json) -> ContainerEvent:
     if action == "kill" and attributes.get("signal") in _STOP_SIGNALS:
         action = "stop"
     change, at = _CHANGES.get(action, Change.OTHER), event["timeNano"] / 1e9
-    return ContainerEvent(change, event["Actor"]["ID"], at, marks.KIND in attributes)
+    exit_code = int(attributes.get("exitCode", 0))
+    return ContainerEvent(change, event["Actor"]["ID"], at, marks.KIND in attributes, exit_code)
 
 
 def parse_env(pairs: Iterable[str]) -> dict[str, str]:
