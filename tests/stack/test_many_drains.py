@@ -13,7 +13,9 @@ DRAINS = int(os.environ.get("DRAINS", "300"))
 # A hang must fail the test, but a slow machine must not.
 LIMIT_SECONDS = 300 + 12 * DRAINS
 FEW, MANY = 2, 6
-RECYCLING = EAGER + "[recycle]\nage = 20"
+# On a slow machine every slot may be taken for minutes, and a restart must wait that out.
+PATIENT = EAGER + '[drain]\npatience = "10m"\n'
+RECYCLING = PATIENT + "[recycle]\nage = 20"
 
 SHORT = [("sleep", 0.05), ("code", 0.2), ("plain", 0.05), ("respond", 0.5), ("plain", 0.4)]
 SHORT += [("failing", 0.1), ("unawaited", 2), ("plain", 0.05), ("awaited", 0.3), ("sleep", 1)]
@@ -40,11 +42,11 @@ class Replacements:
             self._recycles_wanted = self.recycled + 3
             self._configure(RECYCLING)
         elif not self._restart and self.recycled >= self._recycles_wanted:
-            self._configure(EAGER)
+            self._configure(PATIENT)
             self._restart = self._scaler.spawn("restart")
 
     def finish(self):
-        self._configure(EAGER)
+        self._configure(PATIENT)
         if self._restart:
             self._count_restart()
 
@@ -63,7 +65,7 @@ class Replacements:
 def test_no_drain_loses_or_repeats_an_execution(stack, scaler, capsys):
     stack.start(runner=True)
     before = layout(stack)
-    scaler.start(EAGER)
+    scaler.start(PATIENT)
     replacements, began = Replacements(scaler), time.monotonic()
 
     def drains():
@@ -90,6 +92,7 @@ def test_no_drain_loses_or_repeats_an_execution(stack, scaler, capsys):
     stack.assert_nothing_lost()
     wait_for_layout(stack, before, 120)
     assert "cutting off" not in scaler.log
+    assert "That cost" not in scaler.log
 
 
 def summarise(stack, drains, replacements, began, capsys):
