@@ -16,7 +16,7 @@ from n8n_scaler.n8n.database import DatabaseUnknown
 from n8n_scaler.n8n.emptiness import Work
 from n8n_scaler.n8n.instance import Instance
 from n8n_scaler.n8n.process import is_wrapped
-from n8n_scaler.n8n.queue import QueueError
+from n8n_scaler.n8n.queue import Job, QueueError
 from n8n_scaler.n8n.serving import port_of
 from n8n_scaler.n8n.shutdown_signal import Delivery
 from n8n_scaler.runtime.container import RunId, Status
@@ -102,11 +102,18 @@ def report_drain(
 
 
 def _cut_off(context: Context, progress: DrainProgress, clean: bool) -> tuple[Execution, ...]:
-    left = []
+    jobs: tuple[Job, ...] = ()
     with suppress(QueueError):
         jobs = context.queue.read(context.clock.time()).jobs
-        left = [job for job in jobs if job.token and job.token == progress.token]
+    left = [job for job in jobs if job.token and job.token == progress.token]
     cut, at_risk = {job.execution_id for job in left if job.execution_id}, progress.at_risk
+    # Where neither its token nor its log was known, it was only suspected of holding these.
+    living = set(context.owners.tokens.values())
+    elsewhere = {
+        job.execution_id
+        for job in jobs
+        if job.id not in context.lost_jobs and (clean or job.token in living)
+    }
     try:
         statuses = context.database.statuses(at_risk.executions) if at_risk.executions else {}
     except DatabaseUnknown:
@@ -115,7 +122,8 @@ def _cut_off(context: Context, progress: DrainProgress, clean: bool) -> tuple[Ex
     cut |= {
         execution
         for execution, status in statuses.items()
-        if status in losses.CUT_OFF or (status == "error" and execution in at_risk.subworkflows)
+        if (status in losses.CUT_OFF and execution not in elsewhere)
+        or (status == "error" and execution in at_risk.subworkflows)
     }
     return losses.named(context, cut, left)
 

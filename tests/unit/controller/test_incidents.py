@@ -170,3 +170,22 @@ def test_the_snapshot_names_what_waits_and_runs():
         (load,) = snapshot.workflows
         assert (load.name, load.waiting, load.jobs, load.running) == ("Orders", 3, 2, 3)
         assert {each.id for each in snapshot.workers.members[0].executions} == {2, 3, 7}
+
+
+def test_a_drained_worker_is_not_blamed_for_a_job_that_a_stranger_runs():
+    with DaemonOnFakes(SETTINGS) as stage:
+        world = stage.world
+        stage.ask(Scale(3))
+        assert stage.run(30, until=lambda: len(world.serving) == 3)
+        stage.runtime.read_log = lambda *_: ""
+        extra = world.serving[-1]
+        extra.never_exits = True
+        stage.ask(Scale(2))
+        assert stage.run(10, until=lambda: extra.signalled and not world.fenced)
+        # As when it exits while it is being looked at.
+        stage.runtime.logs_are_readable = False
+        world.enqueue(1, seconds=50)
+        stage.run(5)
+        extra.never_exits = False
+        stage.run(5)
+        assert (len(world.workers), incidents(stage)) == (2, [])
