@@ -99,7 +99,8 @@ def test_from_install_to_uninstall_nothing_is_lost(host, stack, receiver):
     stack.wait_workers(2)
 
     host.write(config, "[workers]\nmaximum = 9\n")
-    host.run("systemctl", "reload", unit)
+    host.run("sh", "-c", f"! systemctl reload {unit}")
+    assert "workers.maximum" in host.scaler("reload", status=1)
     until(lambda: "workers.maximum" in host.journal(unit, "--priority=warning"))
     host.write(config, SCALING.format(most=3, url=receiver.url))
     stack.burst(30, seconds=10)
