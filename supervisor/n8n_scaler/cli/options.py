@@ -1,5 +1,6 @@
 """The options that come before any command."""
 
+import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ class Options:
     project: str | None
 
     def settings(self) -> Settings:
-        return load(self.config, self.project)
+        return load(self.config, self.project, os.environ)
 
     def settings_beside_daemon(self) -> Settings:
         """A running daemon keeps its old settings, so a broken file need not hide it."""

@@ -6,9 +6,12 @@ import os
 import re
 import tomllib
 import unicodedata
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from n8n_scaler.config import environment
+from n8n_scaler.config.environment import KeyPath
 from n8n_scaler.config.schema import Settings, Window
 from n8n_scaler.domain.errors import UsageError
 
@@ -30,8 +33,14 @@ def default_path(project: str | None) -> Path:
     return own if project and os.path.exists(own) else SYSTEM_FOLDER / "config.toml"  # noqa: PTH110 (Path.exists raises in a closed folder)
 
 
-def load(path: Path | None, project: str | None = None) -> Settings:
-    """The settings in `path`, or else in the default file if there is one. `project` wins."""
+def load(
+    path: Path | None, project: str | None = None, variables: Mapping[str, str] | None = None
+) -> Settings:
+    """The settings in `path`, or else in the default file if there is one.
+
+    `variables` win over the file, and `project` over both.
+    """
+    overrides, problems = environment.read(variables or {})
     file = path or default_path(project)
     try:
         with file.open("rb") as stream:
@@ -40,15 +49,44 @@ def load(path: Path | None, project: str | None = None) -> Settings:
         if path or not isinstance(error, FileNotFoundError):
             fix = "Use sudo" if isinstance(error, PermissionError) else "Check the path"
             raise UsageError(f"Cannot read the config {file}: {error.strerror}. {fix}.") from None
-        settings = Settings()
+        settings = _validate({}, None, overrides, problems) if overrides or problems else Settings()
     else:
-        settings = parse(content, str(file))
+        settings = _validate(_read_toml(content, str(file)), str(file), overrides, problems)
     return dataclasses.replace(settings, project=project or settings.project)
 
 
 def parse(content: bytes, source: str) -> Settings:
+    return _validate(_read_toml(content, source), source, {}, [])
+
+
+def _validate(
+    table: dict[str, Any], file: str | None, overrides: dict[KeyPath, object], problems: list[str]
+) -> Settings:
     from pydantic import TypeAdapter, ValidationError
 
+    for (*section, key), value in overrides.items():
+        if isinstance(place := table.setdefault(section[0], {}) if section else table, dict):
+            place[key] = value
+    total = len(problems)
+    try:
+        settings = TypeAdapter(Settings).validate_python(table)
+        if not problems:
+            return settings
+    except ValidationError as error:
+        problems = problems + [_describe(e, overrides) for e in error.errors()[:MOST_ERRORS_SHOWN]]
+        total += error.error_count()
+    shown = problems[:MOST_ERRORS_SHOWN]
+    named = [environment.PREFIX in problem for problem in shown]
+    sources = [file] if file and not all(named) else []
+    source = " or ".join([*sources, "the environment"] if any(named) else sources)
+    if more := total - len(shown):
+        shown.append(f"and {more:,} more")
+    raise UsageError(
+        "\n  ".join([f"{source if sources else 'The environment'} has errors:", *shown])
+    )
+
+
+def _read_toml(content: bytes, source: str) -> dict[str, Any]:
     if len(content) > LARGEST_FILE:
         raise UsageError(f"{source} is over {LARGEST_FILE // 1024} KiB, too large for a config.")
     try:
@@ -59,8 +97,7 @@ def parse(content: bytes, source: str) -> Settings:
                 f"{source} has a key of over 20 parts in line {line}. Keys have one or two, "
                 "like workers.max."
             )
-        table = _fold_keys(tomllib.loads(text), source)
-        return TypeAdapter(Settings).validate_python(table)
+        return dict(_fold_keys(tomllib.loads(text), source))
     except UnicodeDecodeError:
         raise UsageError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
@@ -68,11 +105,6 @@ def parse(content: bytes, source: str) -> Settings:
         raise UsageError(f"{source} is not valid TOML: {_shortened(str(error))}. {hint}") from None
     except RecursionError:
         raise UsageError(f"{source} is nested too deeply for a config.") from None
-    except ValidationError as error:
-        problems = [_describe(detail) for detail in error.errors()[:MOST_ERRORS_SHOWN]]
-        if more := error.error_count() - len(problems):
-            problems.append(f"and {more:,} more")
-        raise UsageError("\n  ".join([f"{source} has errors:", *problems])) from None
     except ValueError:
         raise UsageError(f"{source} holds a number that is too long.") from None
 
@@ -128,7 +160,7 @@ def key_paths() -> list[str]:
     return paths
 
 
-def _describe(detail: "ErrorDetails") -> str:
+def _describe(detail: "ErrorDetails", overrides: Collection[KeyPath]) -> str:
     location = detail["loc"]
     path = "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in location).lstrip(".")
     match detail["type"]:
@@ -142,6 +174,10 @@ def _describe(detail: "ErrorDetails") -> str:
             problem = f"must be a list of sections: start each with a line [[{path}]]"
         case _:
             problem = detail["msg"].removeprefix("Value error, ")
+    # An error between two keys, as with min above max, is located at their section.
+    variables = [environment.variable(key) for key in overrides if key[: len(location)] == location]
+    if variables and detail["type"] == "value_error":
+        path = variables[0] if location in overrides else f"{path} ({', '.join(variables)})"
     return f"{_shortened(path)}: {_shortened(problem)}"
 
 
@@ -151,4 +187,7 @@ def _suggestion(parts: list[str]) -> str:
     misplaced = [path for path in paths if path.split(".")[-1] == parts[-1]]
     close = difflib.get_close_matches(".".join(parts)[:100], paths + sections, n=1, cutoff=0.7)
     guesses = misplaced or close
-    return f"; did you mean {guesses[0]}?" if guesses else "; config.example.toml lists the keys"
+    if guesses:
+        return f"; did you mean {guesses[0]}?"
+    keys = [path.partition(".")[2] for path in paths if path.startswith(f"{parts[0]}.")]
+    return f"; use one of {', '.join(keys or sections)}"
