@@ -1,15 +1,17 @@
 """What the service runs once its daemon has stopped."""
 
+import time
 from contextlib import closing, suppress
 from functools import partial
 
 from n8n_scaler.cli.options import Options
 from n8n_scaler.config.schema import Settings
-from n8n_scaler.control.server import ControlServer
 from n8n_scaler.controller import retire as handing_back
 from n8n_scaler.controller.commands import handle
 from n8n_scaler.controller.loop import Mode, fence_owner
 from n8n_scaler.controller.service import assemble
+from n8n_scaler.controller.stack_lock import StackLock
+from n8n_scaler.controller.watcher import Watcher
 from n8n_scaler.domain.errors import ScalerError, UsageError
 from n8n_scaler.n8n.discovery import NoStack, find_project
 from n8n_scaler.n8n.queue import Queue
@@ -29,8 +31,8 @@ def release(options: Options) -> None:
     with suppress(ScalerError):
         reader = find_project(connect(), _settings(options))
         # Fails if a daemon lives, whose fence is its own to release.
-        with closing(ControlServer(reader.runtime.identity, reader.project)):
-            queue = Queue(reader.read().redis)
+        with closing(StackLock(watcher := Watcher(reader, time))):
+            queue = Queue(watcher.view.stack.redis)
             queue.connect()
             queue.release(fence_owner(reader.runtime.identity, reader.project))
 

@@ -2,12 +2,20 @@
 
 import json
 import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from n8n_scaler.cli.options import Options
 from n8n_scaler.config.schema import Settings
+from n8n_scaler.control import wire
 from n8n_scaler.control.client import Client, NotRunning, Unresponsive
 from n8n_scaler.control.messages import DaemonStatus, Status
 from n8n_scaler.domain.errors import ScalerError
+from n8n_scaler.runtime.contained import may_act
+from n8n_scaler.runtime.errors import RuntimeRefused
+
+if TYPE_CHECKING:
+    from n8n_scaler.n8n.discovery import ProjectReader
 
 
 def run(options: Options, as_json: bool, watch: bool) -> int:
@@ -53,7 +61,20 @@ def _read_live(settings: Settings, daemon: DaemonStatus) -> Status:
     from n8n_scaler.runtime.docker import connect
 
     reader = find_project(connect(), settings)
+    if not daemon.unresponsive_pid and (relayed := _ask_container(reader)):
+        return relayed
     time.sleep(max(0.0, since + 1.5 * SHORTEST_SAMPLE - time.monotonic()))
     stack, snapshot = observe_once(reader, host)
     decision, _ = decide(snapshot, settings, PolicyState())
     return describe(stack, snapshot, decision, settings, daemon)
+
+
+def _ask_container(reader: "ProjectReader") -> Status | None:
+    """The status of a daemon in the stack's own container, whose sockets only it can reach."""
+    command = ["python3", "-Pm", "n8n_scaler.control.health", "--print"]
+    for scaler in filter(may_act, reader.containers()):
+        with suppress(RuntimeRefused, wire.Malformed):
+            reply = wire.decode_reply(reader.runtime.execute(scaler, command).text.encode())
+            if isinstance(reply, Status):
+                return reply
+    return None

@@ -7,16 +7,20 @@ from typing import TypeVar
 from n8n_scaler.control import registry, wire
 from n8n_scaler.control.messages import GetStatus, Refusal, Reply, Request, Status
 from n8n_scaler.domain.errors import ScalerError, UsageError
+from n8n_scaler.runtime.contained import is_inside
 
 R = TypeVar("R", bound=Reply)
 
 
 class NotRunning(ScalerError):
     def __init__(self) -> None:
-        super().__init__(
-            "The daemon is not running. Start it with `n8n-scaler run`, or as a service with "
-            "`sudo n8n-scaler install`."
+        fix = (
+            "`docker compose logs scaler` shows what it is waiting for."
+            if is_inside()
+            else "Start it with `n8n-scaler run`, or as a service with `sudo n8n-scaler install`. "
+            "If it runs in a container, put `docker compose exec scaler` before your command."
         )
+        super().__init__(f"The daemon is not running. {fix}")
 
 
 class Unresponsive(ScalerError):

@@ -62,6 +62,10 @@ def _guard() -> None:
     print(flush=True)
     if select.select([sys.stdin], [], [], longest)[0]:
         time.sleep(SIGNAL_IN_FLIGHT)
+    release_patiently(queue, token)
+
+
+def release_patiently(queue: Queue, token: str) -> None:
     for _ in range(RETRY_FOR):
         with suppress(QueueError):
             queue.release(token)

@@ -9,6 +9,7 @@ from n8n_scaler.n8n import process, sidecars
 from n8n_scaler.n8n.images import is_from_n8n
 from n8n_scaler.n8n.instance import Instance
 from n8n_scaler.n8n.process import Process
+from n8n_scaler.runtime.contained import is_scaler
 from n8n_scaler.runtime.container import Container, RunId, Status
 from n8n_scaler.runtime.interface import Runtime
 
@@ -59,7 +60,7 @@ class Classifier:
         )
 
     def _judge(self, container: Container, now: float) -> _Verdict:
-        if not process.may_be_n8n(container):
+        if is_scaler(container) or not process.may_be_n8n(container):
             return _Verdict()
         if found := process.from_command(container):
             return self._proof(container, _Verdict(found))

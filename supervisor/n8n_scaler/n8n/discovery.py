@@ -13,6 +13,7 @@ from n8n_scaler.n8n.endpoints import Unsupported, find_database, find_redis, que
 from n8n_scaler.n8n.instance import Instance
 from n8n_scaler.n8n.sidecars import find_sidecars
 from n8n_scaler.n8n.stack import Stack
+from n8n_scaler.runtime.contained import Contained
 from n8n_scaler.runtime.container import Container
 from n8n_scaler.runtime.interface import Listing, Runtime
 
@@ -39,8 +40,23 @@ def discover(runtime: Runtime, settings: Settings) -> Stack:
 
 
 def find_project(runtime: Runtime, settings: Settings) -> "ProjectReader":
-    if settings.project:
-        return ProjectReader(runtime, settings.project, settings)
+    if named := settings.project or (isinstance(runtime, Contained) and runtime.own.project):
+        return ProjectReader(runtime, named, settings)
+    seen = find_projects(runtime, settings)
+    with_workers = [reader for reader in seen if reader.workers()]
+    running = [r for r in with_workers if any(i.container.running for i in r.instances())]
+    match running or with_workers or seen:
+        case [only]:
+            return only
+        case several:
+            raise UsageError(
+                f"There are several n8n projects here: {', '.join(r.project for r in several)}. "
+                f"Choose one: n8n-scaler --project {several[0].project} ..."
+            )
+
+
+def find_projects(runtime: Runtime, settings: Settings) -> list["ProjectReader"]:
+    """All that run n8n, and at least one."""
     listings = runtime.listings()
     projects: dict[str, list[Listing]] = {}
     for listing in listings:
@@ -48,24 +64,11 @@ def find_project(runtime: Runtime, settings: Settings) -> "ProjectReader":
             projects.setdefault(listing.project, []).append(listing)
     # Inspecting costs a call a container, so look first where the listing hints at n8n.
     hinted = [name for name, members in projects.items() if any(map(_hints_at_n8n, members))]
-    seen: list[ProjectReader] = []
     for names in (hinted, [name for name in projects if name not in hinted]):
-        readers = [ProjectReader(runtime, name, settings) for name in sorted(names)]
-        seen += [reader for reader in readers if reader.instances()]
-        if seen:
-            break
-    with_workers = [reader for reader in seen if reader.workers()]
-    running = [r for r in with_workers if any(i.container.running for i in r.instances())]
-    match running or with_workers or seen:
-        case [only]:
-            return only
-        case []:
-            raise _nothing_found(listings)
-        case several:
-            raise UsageError(
-                f"There are several n8n projects here: {', '.join(r.project for r in several)}. "
-                f"Choose one: n8n-scaler --project {several[0].project} ..."
-            )
+        readers = (ProjectReader(runtime, name, settings) for name in sorted(names))
+        if seen := [reader for reader in readers if reader.instances()]:
+            return seen
+    raise _nothing_found(listings)
 
 
 def _hints_at_n8n(listing: Listing) -> bool:
@@ -99,6 +102,10 @@ class ProjectReader:
         # The id of the container outside the project that last answered to each name.
         self._neighbour_ids: dict[str, str] = {}
 
+    def containers(self) -> list[Container]:
+        self._first = self._first or self._scan()
+        return self._first[0]
+
     def instances(self) -> list[Instance]:
         self._first = self._first or self._scan()
         return self._first[1].instances
@@ -118,7 +125,7 @@ class ProjectReader:
         others = [container for container in containers if container.id not in n8n_ids]
         owners = [*workers, *(i for i in instances if i.role is Role.MAIN)]
         surroundings = (containers, self._neighbours, self._authorities.of)
-        return Stack(
+        stack = Stack(
             project=self.project,
             containers=tuple(containers),
             instances=tuple(instances),
@@ -128,6 +135,9 @@ class ProjectReader:
             redis=find_redis(template, *surroundings, self.settings.redis),
             database=find_database(template, *surroundings),
         )
+        if isinstance(self.runtime, Contained) and self.runtime.own.project == self.project:
+            self.runtime.join(_networks_of_stores(stack))
+        return stack
 
     def _scan(self) -> tuple[list[Container], Classified]:
         containers = self.runtime.containers(self.project)
@@ -185,6 +195,15 @@ class ProjectReader:
             message = f"n8n in {self.project} is not in queue mode. {ADD_A_WORKER}"
             return NoStack(message, "not_queue_mode")
         return NoStack(f"{self.project} has no n8n worker. {ADD_A_WORKER}", "no_worker")
+
+
+def _networks_of_stores(stack: Stack) -> Iterator[str]:
+    """Those on which the workers reach Redis and Postgres."""
+    for store in (stack.redis, stack.database):
+        if store and store.container:
+            used = {address for address, _ in store.addresses}
+            networks = store.container.networks.items()
+            yield from (name for name, place in networks if used.intersection(place.addresses))
 
 
 def _pool(instances: list[Instance], settings: Settings) -> list[Instance]:

@@ -1,5 +1,10 @@
-"""Tells systemd that the daemon is ready and alive, and what it is doing: see sd_notify(3)."""
+"""Tells systemd that the daemon is ready and alive, and what it is doing: see sd_notify(3).
 
+Docker restarts no container for hanging, so in one the daemon is its own watchdog.
+"""
+
+import faulthandler
+import math
 import os
 import socket
 import time
@@ -8,9 +13,12 @@ from n8n_scaler.domain.decision import Decision
 from n8n_scaler.domain.events import Event
 from n8n_scaler.domain.formatting import printable
 from n8n_scaler.domain.snapshot import Snapshot
+from n8n_scaler.runtime.contained import LONGEST_TICK, is_inside
 
 # systemd drops a datagram of over 4,096 bytes whole, and the watchdog's ping with it.
 _LONGEST_STATUS = 800
+# Setting the timer starts a thread, so not every tick does.
+REARM_EVERY = 10
 
 
 class Notifier:
@@ -20,6 +28,7 @@ class Notifier:
         self._message: str | None = None
         # systemd's queue can be full at boot. What it did not take goes with the next datagram.
         self._unsent: dict[str, object] = {}
+        self._rearm_at = -math.inf if is_inside() else math.inf
 
     def ready(self) -> None:
         """Also ends a reload."""
@@ -34,6 +43,9 @@ class Notifier:
             self._message = message
             self._unsent["STATUS"] = printable(" ".join(message.split()))[:_LONGEST_STATUS]
         self._send(WATCHDOG=1)
+        if (now := time.monotonic()) >= self._rearm_at:
+            self._rearm_at = now + REARM_EVERY
+            faulthandler.dump_traceback_later(LONGEST_TICK + REARM_EVERY, exit=True)
 
     def tick(self, snapshot: Snapshot, decision: Decision) -> None:
         self.waiting(decision.message)

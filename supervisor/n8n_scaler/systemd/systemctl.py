@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 from n8n_scaler.domain.errors import ScalerError
+from n8n_scaler.runtime.contained import is_inside
 
 # The daemon reports ready at once, so a start that fails on the stack fails a moment later.
 SETTLE_SECONDS = 2.0
@@ -15,6 +16,10 @@ STATUS_PATIENCE = 20.0
 
 
 def require_control() -> None:
+    if is_inside():
+        raise ScalerError(
+            "A container needs no `install` or `uninstall`: Compose starts and stops the scaler."
+        )
     if not Path("/run/systemd/system").is_dir():
         raise ScalerError(
             "This host does not run systemd. Have your own service manager run "

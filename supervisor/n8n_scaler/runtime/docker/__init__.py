@@ -2,6 +2,7 @@
 
 import os
 
+from n8n_scaler.runtime.contained import is_inside
 from n8n_scaler.runtime.errors import RuntimeUnreachable
 from n8n_scaler.runtime.interface import Runtime
 
@@ -22,8 +23,14 @@ def address() -> str:
     return str(context.Host).removeprefix("http+")
 
 
-def connect() -> Runtime:
+def connect(for_loop: bool = False) -> Runtime:
+    """In a container, usage is asked of the engine, and only a command may wait for that."""
     from n8n_scaler.runtime.docker.client import open_client
+
+    if is_inside():
+        from n8n_scaler.runtime.docker.contained import ContainedRuntime
+
+        return ContainedRuntime(open_client(address()), in_background=for_loop)
     from n8n_scaler.runtime.docker.engine import DockerRuntime
 
     return DockerRuntime(open_client(address()))

@@ -12,6 +12,7 @@ from docker.errors import APIError, DockerException, create_api_error_from_http_
 from docker.utils import kwargs_from_env
 from urllib3.exceptions import HTTPError
 
+from n8n_scaler.runtime.contained import is_inside
 from n8n_scaler.runtime.errors import ContainerGone, NameTaken, RuntimeRefused, RuntimeUnreachable
 
 Json = dict[str, Any]
@@ -36,6 +37,11 @@ def open_client(host: str) -> APIClient:
         api = APIClient(**options, version="auto", timeout=TIMEOUT, max_pool_size=32)
     except (*_NO_ANSWER, OSError, ValueError) as error:
         shown = redact(host, {})
+        if is_inside():
+            raise RuntimeUnreachable(
+                f"Cannot use Docker at {shown}. Give the scaler's service no `user`, and this "
+                "under `volumes`: /var/run/docker.sock:/var/run/docker.sock"
+            ) from None
         if "Permission denied" in str(error):
             raise RuntimeUnreachable(
                 f"No permission to use Docker at {shown}. Run this with sudo, or join the docker "

@@ -51,11 +51,16 @@ def tcp_connections(container: Container) -> list[TcpConnection] | None:
         return None
     try:
         tables = (PROCESSES / str(pid) / "net").glob("tcp*")
-        rows = [line.split() for table in tables for line in table.read_text().splitlines()]
+        return parse_connections("".join(table.read_text() for table in tables))
     except OSError:
         return None
+
+
+def parse_connections(tables: str) -> list[TcpConnection]:
+    """From the text of /proc/net/tcp and tcp6."""
+    rows = (line.split() for line in tables.splitlines())
     # Each end is ADDRESS:PORT in hexadecimal.
-    ends = [(row[1].split(":"), row[2].split(":")) for row in rows if row[3] == _ESTABLISHED]
+    ends = [(row[1].split(":"), row[2].split(":")) for row in rows if row[3:4] == [_ESTABLISHED]]
     return [TcpConnection(int(own[1], 16), int(far[1], 16), own[0] == far[0]) for own, far in ends]
 
 
