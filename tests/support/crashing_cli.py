@@ -9,7 +9,7 @@ import signal
 
 from docker import APIClient
 
-from n8n_scaler.cli.app import main
+from n8n_scaler.__main__ import main
 from n8n_scaler.n8n import shutdown_signal
 from n8n_scaler.n8n.queue import Queue
 

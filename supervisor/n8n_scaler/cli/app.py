@@ -1,6 +1,5 @@
 """The commands and their options. Each imports its own work, so that none pays for another."""
 
-import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +13,7 @@ from n8n_scaler.config import values
 from n8n_scaler.config.schema import MOST_WORKERS
 from n8n_scaler.control.client import Client
 from n8n_scaler.control.messages import Done, Pause, Request, Resume, Scale
-from n8n_scaler.domain.errors import ScalerError, UsageError
+from n8n_scaler.domain.errors import UsageError
 
 T = TypeVar("T")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -88,9 +87,9 @@ def run(
     wait: Annotated[bool, typer.Option("--wait", help="Wait for Docker and the stack.")] = False,
 ) -> None:
     """Run the daemon in the foreground."""
-    from n8n_scaler.controller.service import Service
+    from n8n_scaler.cli import daemon
 
-    Service(context.obj.settings, dry_run, wait).run()
+    daemon.start_again(context.obj, dry_run, wait)
 
 
 @app.command()
@@ -277,17 +276,3 @@ def retire(context: typer.Context) -> None:
     from n8n_scaler.cli import cleanup
 
     raise typer.Exit(cleanup.retire(context.obj))
-
-
-def main() -> None:
-    try:
-        app(prog_name="n8n-scaler")
-    except ScalerError as error:
-        print(error, file=sys.stderr)
-        sys.exit(error.exit_status)
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
-    except OSError as error:
-        about = f"Cannot use {error.filename}" if error.filename else "The system refused"
-        print(f"{about}: {error.strerror or error}.", file=sys.stderr)
-        sys.exit(1)

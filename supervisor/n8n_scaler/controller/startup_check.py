@@ -3,12 +3,11 @@
 In the daemon, the checks and the Postgres driver would hold 6 MiB from its start.
 """
 
-import pickle
-import subprocess
-import sys
 from contextlib import suppress
+from functools import partial
 
 from n8n_scaler.config.schema import Settings
+from n8n_scaler.controller import child_process
 from n8n_scaler.domain.errors import ScalerError
 
 TIMEOUT = 120
@@ -16,28 +15,16 @@ TIMEOUT = 120
 
 def find_errors(settings: Settings) -> list[str]:
     """Empty if the check itself fails: the tick reports an outage by itself."""
-    command = [sys.executable, "-P", "-m", __name__]
-    with suppress(OSError, subprocess.SubprocessError):
-        # Through a pipe, because the settings may hold a password.
-        done = subprocess.run(
-            command, input=pickle.dumps(settings), capture_output=True, timeout=TIMEOUT
-        )
-        return done.stdout.decode(errors="replace").splitlines()
+    with suppress(ScalerError):
+        return child_process.call(partial(_examine, settings), TIMEOUT)
     return []
 
 
-def _main() -> None:
+def _examine(settings: Settings) -> list[str]:
     from n8n_scaler.doctor import Severity, examine
     from n8n_scaler.n8n.discovery import discover
     from n8n_scaler.runtime.docker import connect
 
-    settings = pickle.load(sys.stdin.buffer)
-    with suppress(ScalerError):
-        runtime = connect()
-        for finding in examine(runtime, discover(runtime, settings), settings):
-            if finding.severity is Severity.ERROR:
-                print(*finding.message.split())
-
-
-if __name__ == "__main__":
-    _main()
+    runtime = connect()
+    findings = examine(runtime, discover(runtime, settings), settings)
+    return [" ".join(each.message.split()) for each in findings if each.severity is Severity.ERROR]

@@ -1,12 +1,14 @@
 """How a failure ends a command, and what a command need not import."""
 
 import errno
+import os
 import subprocess
 import sys
 
 import pytest
 from typer.testing import CliRunner
 
+from n8n_scaler.__main__ import main
 from n8n_scaler.cli import app, status
 from n8n_scaler.config.schema import Settings
 from n8n_scaler.control.client import Client, Unresponsive
@@ -33,7 +35,7 @@ def test_only_dockers_failures_are_blamed_on_docker(monkeypatch, capsys, error, 
     monkeypatch.setattr(sys, "argv", ["n8n-scaler", "status"])
     monkeypatch.setattr(status, "run", raising(error))
     with pytest.raises(SystemExit, match="1"):
-        app.main()
+        main()
     assert capsys.readouterr().err == f"{said}\n"
 
 
@@ -60,3 +62,20 @@ print(sorted(sys.modules.keys() & {"docker", "redis", "pydantic", "requests"}))
 """
     env = {"DOCKER_HOST": "unix:///nowhere"}
     assert subprocess.check_output([sys.executable, "-c", program], env=env) == b"[]\n"
+
+
+def test_the_daemon_keeps_no_parser_in_memory(tmp_path):
+    config = tmp_path / "config.toml"
+    config.write_text("[workers]\nmax = 2")
+    command = [sys.executable, "-X", "importtime", "-m", "n8n_scaler", "--config", config, "run"]
+    env = os.environ | {"DOCKER_HOST": "unix:///nowhere"}
+    said = subprocess.run(command, env=env, capture_output=True, text=True, check=False).stderr
+    parsing, daemon = said.split("| imported package")[1:]
+    assert "Docker does not answer" in daemon
+    assert "typer" in parsing
+    assert "typer" not in daemon
+    assert "pydantic" not in daemon
+
+    config.write_text("[workers]\nmaximum = 2")
+    refused = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+    assert (refused.returncode, "workers.maximum" in refused.stderr) == (2, True)
