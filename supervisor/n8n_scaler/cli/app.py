@@ -32,19 +32,22 @@ class _Commands(TyperGroup):
         return super().resolve_command(ctx, args)
 
 
-def _group(help: str) -> typer.Typer:
+def _group(help: str, completion: bool = False) -> typer.Typer:
     return typer.Typer(
         cls=_Commands,
         help=help,
         no_args_is_help=True,
-        add_completion=False,
+        add_completion=completion,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
 
 
-app = _group("Scales n8n queue-mode workers under Docker Compose without losing an execution.")
+app = _group(
+    "Scales n8n queue-mode workers under Docker Compose without losing an execution.",
+    completion=True,
+)
 export = _group("Print settings for another platform.")
 app.add_typer(export, name="export")
 
@@ -97,8 +100,13 @@ def status(
     context: typer.Context,
     as_json: AsJson = False,
     watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date.")] = False,
+    every: Annotated[bool, typer.Option("--all", help="Show every stack on this host.")] = False,
 ) -> None:
     """Show the queue, the host, the workers and the decision."""
+    if every:
+        from n8n_scaler.cli import status_all
+
+        raise typer.Exit(status_all.run(context.obj, as_json, watch))
     from n8n_scaler.cli import status
 
     raise typer.Exit(status.run(context.obj, as_json, watch))

@@ -12,10 +12,11 @@ from functools import partial
 from n8n_scaler.config import paths
 from n8n_scaler.config.advice import surprises
 from n8n_scaler.config.schema import Settings
-from n8n_scaler.control.server import ControlServer
+from n8n_scaler.controller import fence_container
 from n8n_scaler.controller.commands import handle
 from n8n_scaler.controller.loop import Daemon, Mode
 from n8n_scaler.controller.services import Services
+from n8n_scaler.controller.stack_lock import StackLock
 from n8n_scaler.controller.startup_check import find_errors
 from n8n_scaler.controller.watcher import Watcher
 from n8n_scaler.domain.decision import Blocker, Reason
@@ -30,6 +31,7 @@ from n8n_scaler.n8n.discovery import find_project
 from n8n_scaler.policy.decide import decide
 from n8n_scaler.policy.state import PolicyState
 from n8n_scaler.policy.trend import CPU_WINDOW
+from n8n_scaler.runtime.contained import Contained
 from n8n_scaler.runtime.docker import connect
 from n8n_scaler.runtime.errors import RuntimeFailure
 from n8n_scaler.runtime.host import SHORTEST_SAMPLE, HostProbe
@@ -41,16 +43,17 @@ from n8n_scaler.telemetry.log import Log
 RETRY_AFTER = 2.0
 
 
-def assemble(settings: Settings, mode: Mode, patient: bool) -> tuple[Daemon, ControlServer | None]:
+def assemble(settings: Settings, mode: Mode, patient: bool) -> tuple[Daemon, StackLock | None]:
     """All but a dry run take the lock that makes them the stack's one actor."""
     host = HostProbe()
-    reader = find_project(connect(), settings)
+    reader = find_project(connect(for_loop=True), settings)
     watcher = Watcher(reader, time)
-    daemon = Daemon(Services(reader.runtime, host), watcher, settings, mode)
+    services = Services(reader.runtime, host)
+    if isinstance(runtime := reader.runtime, Contained):
+        services = replace(services, fence_watchdog=partial(fence_container.watched, runtime))
+    daemon = Daemon(services, watcher, settings, mode)
     daemon.observer.connect(strict=not patient)
-    control = (
-        None if mode is Mode.DRY_RUN else ControlServer(reader.runtime.identity, reader.project)
-    )
+    control = None if mode is Mode.DRY_RUN else StackLock(watcher)
     try:
         if control:
             daemon.take_over()
@@ -127,6 +130,8 @@ class Service:
                     raise ScalerError(
                         "The thread that takes commands has died, so the daemon ends."
                     )
+                if control:
+                    control.require_precedence()
                 daemon.tick()
             daemon.emit(Event(EventKind.NOTICE, "Stopping. The workers keep running."))
         finally:
@@ -145,7 +150,7 @@ class Service:
     def _say(self, message: str, level: Level = Level.INFO) -> None:
         self._log.event(Event(EventKind.NOTICE, message, level))
 
-    def _start(self) -> tuple[Daemon, ControlServer | None] | None:
+    def _start(self) -> tuple[Daemon, StackLock | None] | None:
         said = ""
         while not self._stopping:
             try:

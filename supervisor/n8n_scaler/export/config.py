@@ -22,7 +22,7 @@ def render(stack: Stack, settings: Settings, fits: Capacity) -> str:
     }
     scale_in = {"after": f"{settings.scale_in.after:g}s"}
     return f"""\
-# n8n-scaler. Every key is optional; config.example.toml lists them all.
+# n8n-scaler. Every key is optional.
 # Workers: {services}, at a concurrency of {stack.template.as_written.concurrency}.
 # Redis: {json.dumps(stack.redis.label)}; its address and password are read from the worker.
 # Host: {host}.

@@ -75,7 +75,7 @@ def _deliver(url: str, message: Message | None) -> Failure | None:
     if not client.add(url):
         return Failure(
             "is not a URL that apprise can use. Write it like ntfys://ntfy.sh/TOPIC, "
-            "or jsons://HOST/PATH for a webhook; docs/alerts.md has more.",
+            "or jsons://HOST/PATH for a webhook; https://github.com/caronc/apprise has more.",
             permanent=True,
         )
     if message is None or client.notify(
