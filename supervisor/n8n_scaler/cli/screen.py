@@ -47,6 +47,8 @@ def render(status: Status, trends: Mapping[str, str] | None = None) -> Renderabl
     parts: list[RenderableType] = [title, "", summary]
     if status.workflows:
         parts += ["", _workflows(status)]
+    if status.advice:
+        parts.append(Text(status.advice, "yellow"))
     parts += ["", _table("Worker", status.workers)]
     if status.webhook_processors:
         parts += ["", _table("Webhook processor", status.webhook_processors)]

@@ -91,6 +91,11 @@ class Forecast(Section):
 
 
 @dataclass(frozen=True)
+class Queue(Section):
+    fair: bool = False
+
+
+@dataclass(frozen=True)
 class Limits(Section):
     cpu_percent: Percent = 85.0
     memory_reserve: Size = 512 * MIB
@@ -157,6 +162,7 @@ class Settings(Section):
     scale_out: ScaleOut = ScaleOut()
     scale_in: ScaleIn = ScaleIn()
     forecast: Forecast = Forecast()
+    queue: Queue = Queue()
     limits: Limits = Limits()
     drain: Drain = Drain()
     recycle: Recycle = Recycle()

@@ -217,6 +217,8 @@ class Status:
     workflows: tuple[WorkflowStatus, ...]
     incidents: tuple[IncidentStatus, ...]
     decision: DecisionStatus
+    # A setting that would help right now.
+    advice: str | None = None
 
     @property
     def live_workers(self) -> int:

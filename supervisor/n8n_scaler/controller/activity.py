@@ -76,6 +76,7 @@ class Activity:
                 running[id_],
                 inside[id_],
                 max(0.0, self._clock.time() - backlog[id_].oldest) if id_ in backlog else 0.0,
+                backlog[id_].priority if id_ in backlog else 0,
             )
             for id_ in {*backlog, *running, *inside}
         )

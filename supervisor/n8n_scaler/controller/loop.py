@@ -13,6 +13,8 @@ from functools import partial
 from n8n_scaler.config import paths
 from n8n_scaler.config.schema import Settings
 from n8n_scaler.controller import status
+from n8n_scaler.controller.fair_order import FairOrder
+from n8n_scaler.controller.fair_order_advice import FairOrderAdvice
 from n8n_scaler.controller.leftovers import Leftovers
 from n8n_scaler.controller.loss_watch import LossWatch
 from n8n_scaler.controller.observer import Observer
@@ -87,6 +89,7 @@ class Daemon:
         self._outages = [Outages(role, observer, self._tell) for role in (Role.MAIN, Role.WEBHOOK)]
         # The latest, for `status`.
         self.incidents: tuple[Event, ...] = ()
+        self._fair_order, self._advice = FairOrder(self.warn), FairOrderAdvice()
         self._calendar, self._announcer = Calendar(settings), Announcer(not acting)
         self._policy, self._processor_policy = PolicyState(), ProcessorState()
         self.began = self._last_work = self._clock.monotonic()
@@ -145,6 +148,7 @@ class Daemon:
         self.latest = (stack, snapshot, decision)
         if self.mode is Mode.SCALE:
             self._scale(snapshot, decision)
+            self._order_queue(snapshot)
         elif self.mode is Mode.DRY_RUN:
             self._announce(snapshot, decision)
         if self.mode is not Mode.DRY_RUN:
@@ -221,6 +225,13 @@ class Daemon:
             self._saved_at = snapshot.now
             self.state.save()
 
+    def _order_queue(self, snapshot: Snapshot) -> None:
+        fair = self.observer.settings.queue.fair
+        backlog = snapshot.queue and snapshot.queue.waiting > 1
+        self._fair_order.keep(self.observer.queue if fair and backlog else None)
+        if event := self._advice.event(() if fair else snapshot.workflows, snapshot.now):
+            self._tell(event)
+
     def _reconcile(self, snapshot: Snapshot) -> None:
         if not snapshot.blind:
             self.rollouts.advance()
@@ -271,6 +282,7 @@ class Daemon:
             listener.event(event)
 
     def close(self) -> None:
+        self._fair_order.keep(None)
         deadline = self._clock.monotonic() + CLOSING_PATIENCE
         for pool in self.pools.values():
             while any(op.task for op in pool.operations.values()):

@@ -28,6 +28,7 @@ from n8n_scaler.domain.worker import Worker
 from n8n_scaler.domain.workflows import WorkflowLoad
 from n8n_scaler.n8n.stack import Stack
 from n8n_scaler.policy.admission import spare_memory
+from n8n_scaler.policy.noisy_neighbor import noisy_neighbor
 
 INCIDENT_SHOWN_FOR = 3 * 86400.0
 
@@ -42,6 +43,7 @@ def describe(
 ) -> Status:
     processors = snapshot.processors.members if snapshot.processors else ()
     bounds, overrides = decision.bounds, snapshot.overrides
+    neighbor = None if settings.queue.fair else noisy_neighbor(snapshot.workflows)
     return Status(
         project=stack.project,
         daemon=daemon,
@@ -61,6 +63,7 @@ def describe(
             if (age := time.time() - event.at) < INCIDENT_SHOWN_FOR
         ),
         decision=DecisionStatus(decision.action, decision.reason, decision.message),
+        advice=neighbor.advice if neighbor else None,
     )
 
 

@@ -32,6 +32,7 @@ class EventKind(StrEnum):
     FORECAST_HIT = "forecast_hit"
     FORECAST_MISSED = "forecast_missed"
     RECOVERED = "recovered"
+    FAIR_ORDER_ADVICE = "fair_order_advice"
 
 
 # What an operator must hear of: work was lost, or could not be accepted.

@@ -21,6 +21,8 @@ class WorkflowLoad:
     # Its runs as a sub-workflow, which hold none.
     subworkflows: int = 0
     oldest_wait_seconds: float = 0.0
+    # Of its waiting job that is next in line; the lower starts first. 0 if none waits.
+    priority: int = 0
 
     @property
     def running(self) -> int:

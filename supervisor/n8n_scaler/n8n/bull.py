@@ -35,24 +35,28 @@ return 1
 """
 
 # A job's data is the user's, so only these two ids leave Redis. n8n writes them first.
-_IDS = """
+IDS = """
 local function ids(data)
   data = data or ''
   return string.match(data, '"executionId":"(%d+)"') or 0,
-         string.match(data, '"workflowId":"([^"%s]+)"') or ''
+         string.match(data, '^{[^{]-"workflowId":"([^"%s]+)"') or ''
 end
 """
 # The cost does not grow with the backlog. Jobs queue by priority, so the oldest is either the
-# next one, or the first of priority 100 behind all the webhooks of priority 50.
+# next one, or the first of priority 100 behind all the webhooks of priority 50. Fair order puts a
+# few jobs before each, so it is looked for among a hundred, by its id.
 READ = (
     _PEERS
-    + _IDS
+    + IDS
     + """
 local oldest
 for _, list in ipairs({KEYS[1], KEYS[2]}) do
   local urgent = math.min(redis.call('ZCOUNT', KEYS[5], 0, 99), 10000)
   for _, index in ipairs({-1, -1 - urgent}) do
-    local id = redis.call('LINDEX', list, index)
+    local id
+    for _, other in ipairs(redis.call('LRANGE', list, index - 99, index)) do
+      if not id or (tonumber(other) or 0) <= (tonumber(id) or 0) then id = other end
+    end
     local stamp = id and tonumber(redis.call('HGET', ARGV[1] .. id, 'timestamp'))
     if stamp and (not oldest or stamp < oldest) then oldest = stamp end
   end
@@ -99,16 +103,17 @@ return merge()
 FENCE_LEFT = """
 return redis.call('GET', KEYS[3]) == ARGV[2] and redis.call('PTTL', KEYS[3]) or 0
 """
-# One page of the waiting jobs, counted from the next in line: the workflow and time of each.
+# One page of the waiting jobs, counted from the next in line: each one's time, priority and
+# workflow.
 WAITING = (
-    _IDS
+    IDS
     + """
 local list = redis.call('EXISTS', KEYS[2]) == 1 and KEYS[2] or KEYS[1]
 local jobs = {}
 for _, id in ipairs(redis.call('LRANGE', list, -ARGV[2] - ARGV[3], -ARGV[2] - 1)) do
-  local fields = redis.call('HMGET', ARGV[1] .. id, 'timestamp', 'data')
+  local fields = redis.call('HMGET', ARGV[1] .. id, 'timestamp', 'data', 'priority')
   local _, workflow = ids(fields[2])
-  jobs[#jobs + 1] = (fields[1] or 0) .. ' ' .. workflow
+  jobs[#jobs + 1] = table.concat({fields[1] or 0, fields[3] or 0, workflow}, ' ')
 end
 return table.concat(jobs, '\\n')
 """

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from n8n_scaler.domain.queued_job import QueuedJob
+from n8n_scaler.n8n import bull
 from n8n_scaler.n8n.queue import Queue
 
 # How many jobs count as the front.
@@ -30,8 +31,7 @@ return {{front, table.concat(redis.call('LRANGE', KEYS[4], 0, 9999), ' '),
         redis.call('GET', KEYS[6]) or '0'}}
 """
 _SCAN = f"return redis.call('ZSCAN', KEYS[5], ARGV[2], 'COUNT', {BATCH})"
-# A job's data is the user's. n8n writes the workflow's id first, and only that leaves Redis.
-_DESCRIBE = f"""
+_DESCRIBE = f"""{bull.IDS}
 local found, bytes = {{}}, 0
 for i = 2, #ARGV do
   local key, workflow = ARGV[1] .. ARGV[i], false
@@ -39,7 +39,7 @@ for i = 2, #ARGV do
   if size > 0 and size <= {BATCH_BYTES} then
     bytes = bytes + size
     if bytes > {BATCH_BYTES} then break end
-    workflow = string.match(redis.call('HGET', key, 'data'), '^{{"workflowId":"([^"]*)"') or ''
+    workflow = select(2, ids(redis.call('HGET', key, 'data')))
   end
   found[i - 1] = {{tonumber(redis.call('HGET', key, 'priority')) or 0, workflow}}
 end

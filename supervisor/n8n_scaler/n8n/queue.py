@@ -57,6 +57,8 @@ class Backlog:
 
     jobs: int
     oldest: float
+    # Of the one that is next in line.
+    priority: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -230,9 +232,10 @@ class Queue:
         found: dict[str, Backlog] = {}
         for start in range(0, most, PAGE):
             lines = self.run(bull.WAITING, str(start), str(PAGE)).splitlines()
-            for enqueued, workflow in (line.split(" ") for line in lines):
-                before = found.get(workflow) or Backlog(0, math.inf)
-                found[workflow] = Backlog(before.jobs + 1, min(before.oldest, int(enqueued) / 1000))
+            for enqueued, priority, workflow in (line.split(" ") for line in lines):
+                before = found.get(workflow) or Backlog(0, math.inf, int(priority))
+                oldest = min(before.oldest, int(enqueued) / 1000)
+                found[workflow] = Backlog(before.jobs + 1, oldest, before.priority)
             if len(lines) < PAGE:
                 break
         found.pop("", None)

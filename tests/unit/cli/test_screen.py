@@ -282,6 +282,15 @@ Because of steady. [steady]
     assert screen(status(queue=None, host=host, workers=(unread,))) == expected
 
 
+def test_a_workflow_behind_a_backlog_is_named_with_the_cure():
+    batch = WorkflowLoad("b", MARKUP, waiting=300, jobs=3, oldest_wait_seconds=60)
+    quiet = WorkflowLoad("q", "Orders", waiting=1, jobs=0, oldest_wait_seconds=20)
+
+    text = " ".join(screen(status(workflows=(batch, quiet))).split())
+
+    assert f'A job of "Orders" waited 20 s behind a backlog of "{MARKUP}". To let quiet' in text
+
+
 def test_the_json_has_the_public_keys():
     shown = status(
         workers=(
@@ -319,6 +328,7 @@ def test_the_json_has_the_public_keys():
         "database": {"free_connections": None},
         "bounds": {"min": 1, "max": 5, "set_by": None},
         "paused": False,
+        "advice": None,
         "workers": [
             {
                 "name": "w-1",
