@@ -41,7 +41,7 @@ class ControlServer:
         _remove_dead_entries()
         while not (rivals := registry.daemons(runtime_identity, project)):
             self._register(runtime_identity, project)
-            if all(e.folder == self._folder for e in registry.daemons(runtime_identity, project)):
+            if all(e.folder == self.folder for e in registry.daemons(runtime_identity, project)):
                 return
             self.close()
             # Both may have given way.
@@ -62,12 +62,12 @@ class ControlServer:
     def alive(self) -> bool:
         """False once a thread has died, or the lock is lost because someone deleted its files."""
         files = (registry.STATUS_SOCKET, registry.CONTROL_SOCKET, registry.DESCRIPTION)
-        in_place = all((self._folder / name).exists() for name in files)
+        in_place = all((self.folder / name).exists() for name in files)
         return in_place and all(thread.is_alive() for thread in self._threads)
 
     def close(self) -> None:
         if self._sockets:
-            shutil.rmtree(self._folder, ignore_errors=True)
+            shutil.rmtree(self.folder, ignore_errors=True)
         while self._sockets:
             _, listener = self._sockets.popitem()
             # Wakes the thread that waits in `accept`.
@@ -81,7 +81,7 @@ class ControlServer:
                 place.mkdir()
                 place.chmod(0o755)
             # Closed to others until every mode is set.
-            self._folder = folder = Path(tempfile.mkdtemp(prefix=registry.PREFIX, dir=place))
+            self.folder = folder = Path(tempfile.mkdtemp(prefix=registry.PREFIX, dir=place))
             self._listen(registry.STATUS_SOCKET, 0o666)
             self._listen(registry.CONTROL_SOCKET, 0o600)
             if (group := access.docker_group()) is not None:
@@ -102,8 +102,8 @@ class ControlServer:
 
     def _listen(self, name: str, mode: int) -> None:
         self._sockets[name] = listener = socket.socket(socket.AF_UNIX)
-        listener.bind(str(self._folder / name))
-        (self._folder / name).chmod(KEEP | mode)
+        listener.bind(str(self.folder / name))
+        (self.folder / name).chmod(KEEP | mode)
         listener.listen(64)
 
 

@@ -19,6 +19,7 @@ from n8n_scaler.controller.leftovers import Leftovers
 from n8n_scaler.controller.loss_watch import LossWatch
 from n8n_scaler.controller.observer import Observer
 from n8n_scaler.controller.other_scaler import OtherScaler
+from n8n_scaler.controller.other_stacks import OtherStacks
 from n8n_scaler.controller.outages import Outages
 from n8n_scaler.controller.peers import Peers
 from n8n_scaler.controller.queue_repairs import QueueRepairs
@@ -73,6 +74,8 @@ class Daemon:
         self.listeners: list[Listener] = []
         # Set by the service: reads the config again, and returns what to tell the caller.
         self.reload: Callable[[], str]
+        # Set once it holds the stack's lock.
+        self.other_stacks: OtherStacks | None = None
         self.latest: tuple[Stack, Snapshot, Decision] | None = None
         # What other threads ask of the loop; None only wakes it.
         self._inbox: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
@@ -140,6 +143,8 @@ class Daemon:
     def tick(self) -> None:
         self._read_inbox()
         snapshot = self._observe()
+        if self.other_stacks:
+            snapshot = self.other_stacks.share(snapshot)
         stack, settings = self.observer.stack, self.observer.settings
         decision, self._policy = decide(snapshot, settings, self._policy)
         decision = self.other_scaler.restrain(snapshot, decision)
@@ -206,7 +211,8 @@ class Daemon:
             self._tell(event)
 
     def _scale(self, snapshot: Snapshot, decision: Decision) -> None:
-        if self._peers.agree(snapshot, decision):
+        has_room = not self.other_stacks or self.other_stacks.agree(snapshot, decision)
+        if has_room and self._peers.agree(snapshot, decision):
             self._announce(snapshot, decision)
             self.pools[Role.WORKER].act(decision)
         processors = self.pools[Role.WEBHOOK]

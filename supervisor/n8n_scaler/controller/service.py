@@ -15,6 +15,7 @@ from n8n_scaler.config.schema import Settings
 from n8n_scaler.controller import fence_container
 from n8n_scaler.controller.commands import handle
 from n8n_scaler.controller.loop import Daemon, Mode
+from n8n_scaler.controller.other_stacks import OtherStacks
 from n8n_scaler.controller.services import Services
 from n8n_scaler.controller.stack_lock import StackLock
 from n8n_scaler.controller.startup_check import find_errors
@@ -56,6 +57,7 @@ def assemble(settings: Settings, mode: Mode, patient: bool) -> tuple[Daemon, Sta
     control = None if mode is Mode.DRY_RUN else StackLock(watcher)
     try:
         if control:
+            daemon.other_stacks = OtherStacks(control.folder)
             daemon.take_over()
         watcher.start()
     except RuntimeFailure:

@@ -35,6 +35,9 @@ class HostReading:
     # Both are shares of all cores since the previous reading; the first includes the second.
     cpu_percent: float | None
     boot_cpu_percent: float = 0.0
+    # By the daemons of this host's other stacks: free memory that is spoken for, and turns to boot.
+    memory_promised_elsewhere: int = 0
+    boots_elsewhere: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -41,13 +41,18 @@ def room(snapshot: Snapshot, pool: Pool, settings: Settings) -> Room:
     return by_database if by_database and by_database.members < by_memory.members else by_memory
 
 
-def spare_memory(snapshot: Snapshot, host: HostReading, settings: Settings) -> int:
-    """What is left once the reserve is kept and both pools have grown to their budgets."""
-    promised = sum(
+def promised_memory(snapshot: Snapshot) -> int:
+    """What both pools need to grow to their budgets."""
+    return sum(
         _growth(member, pool.cost.memory_bytes)
         for pool in snapshot.pools
         for member in pool.members
     )
+
+
+def spare_memory(snapshot: Snapshot, host: HostReading, settings: Settings) -> int:
+    """What is left once the reserve and every stack's promises are kept."""
+    promised = promised_memory(snapshot) + host.memory_promised_elsewhere
     return host.memory_available_bytes - settings.limits.memory_reserve - promised
 
 

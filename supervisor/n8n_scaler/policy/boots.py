@@ -17,7 +17,7 @@ def free_turns(snapshot: Snapshot, host: HostReading) -> int:
         worker.age_seconds < head_start if worker.live else snapshot.rollout is None
         for worker in filter(is_booting, snapshot.workers.members)
     )
-    return max(0, max(1, host.cores // 2) - booting)
+    return max(0, max(1, host.cores // 2) - booting - host.boots_elsewhere)
 
 
 def schedule_lead(boot_seconds: float) -> float:

@@ -1,0 +1,68 @@
+"""Sharing the host's memory and cores with the daemons of its other stacks.
+
+A daemon publishes a start before it makes it, and then reads the others' promises again. Of two
+that decide at once, at least one sees the other's start, and decides anew at its next tick.
+"""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+from n8n_scaler.control import promises, registry
+from n8n_scaler.control.promises import Promise
+from n8n_scaler.domain.decision import Decision
+from n8n_scaler.domain.formatting import MIB
+from n8n_scaler.domain.lifecycle import WorkerState
+from n8n_scaler.domain.snapshot import Snapshot
+from n8n_scaler.policy.admission import promised_memory
+from n8n_scaler.policy.boots import HEAD_START
+
+SEARCH_EVERY = 10.0
+# Promises are rounded up to this, so that an idle daemon seldom writes.
+STEP = 16 * MIB
+
+
+class OtherStacks:
+    def __init__(self, own_folder: Path) -> None:
+        self._own, self._published = own_folder, Promise()
+        self._folders: list[Path] = []
+        self._searched_at = -math.inf
+
+    def share(self, snapshot: Snapshot) -> Snapshot:
+        """Publishes our promise, and adds the others' to the reading of the host."""
+        if snapshot.host is None:
+            return snapshot
+        self._publish(snapshot, adding=0)
+        memory, boots = self._read(snapshot.now, SEARCH_EVERY)
+        host = replace(snapshot.host, memory_promised_elsewhere=memory, boots_elsewhere=boots)
+        return replace(snapshot, host=host)
+
+    def agree(self, snapshot: Snapshot, decision: Decision) -> bool:
+        """False if the decision must wait for the next tick."""
+        if not decision.add or (host := snapshot.host) is None:
+            return True
+        self._publish(snapshot, adding=len(decision.add))
+        memory, boots = self._read(snapshot.now, 0)
+        if memory <= host.memory_promised_elsewhere and boots <= host.boots_elsewhere:
+            return True
+        self._publish(snapshot, adding=0)
+        return False
+
+    def _publish(self, snapshot: Snapshot, adding: int) -> None:
+        cost, members = snapshot.workers.cost, snapshot.workers.members
+        memory = promised_memory(snapshot) + adding * cost.memory_bytes
+        ages = [0.0] * adding + [w.age_seconds for w in members if w.state is WorkerState.STARTING]
+        left = (HEAD_START * cost.boot_seconds - age for age in ages)
+        turns = tuple(snapshot.now + seconds for seconds in left if seconds > 0)
+        if (promise := Promise(math.ceil(memory / STEP) * STEP, turns)) != self._published:
+            self._published = promise
+            promises.publish(self._own, promise)
+
+    def _read(self, now: float, search_after: float) -> tuple[int, int]:
+        if now - self._searched_at >= search_after:
+            self._searched_at = now
+            others = (entry for entry in registry.entries() if entry.folder != self._own)
+            self._folders = [entry.folder for entry in others if entry.is_alive()]
+        found = [promises.read(folder) for folder in self._folders]
+        boots = sum(until > now for promise in found for until in promise.turns_until)
+        return sum(promise.memory_bytes for promise in found), boots
