@@ -11,7 +11,7 @@ from n8n_scaler.control import wire
 from n8n_scaler.control.client import Client, NotRunning, Unresponsive
 from n8n_scaler.control.messages import DaemonStatus, Status
 from n8n_scaler.domain.errors import ScalerError
-from n8n_scaler.runtime.contained import may_act
+from n8n_scaler.runtime.contained import Contained, may_act
 from n8n_scaler.runtime.errors import RuntimeRefused
 
 if TYPE_CHECKING:
@@ -63,6 +63,11 @@ def _read_live(settings: Settings, daemon: DaemonStatus) -> Status:
     reader = find_project(connect(), settings)
     if not daemon.unresponsive_pid and (relayed := _ask_container(reader)):
         return relayed
+    if isinstance(reader.runtime, Contained) and reader.runtime.own.project != reader.project:
+        raise ScalerError(
+            f"This container is not part of {reader.project}, so it cannot read it. Run `status` "
+            "on the host, or add the scaler as a service to that stack."
+        )
     time.sleep(max(0.0, since + 1.5 * SHORTEST_SAMPLE - time.monotonic()))
     stack, snapshot = observe_once(reader, host)
     decision, _ = decide(snapshot, settings, PolicyState())

@@ -68,10 +68,18 @@ class ContainedRuntime(DockerRuntime, Contained):
             channel.close()
 
     def project_files(self, container: Container) -> ProjectFiles:
+        folder = container.labels.get(labels.WORKING_DIR)
+        if folder and not Path(folder).is_dir():
+            raise ScalerError(
+                f"The stack was started from {folder}, which this container cannot see. If that "
+                f"folder is on the server, add {folder}:{folder}:ro to the scaler's volumes. If "
+                "Portainer or Coolify keeps it, run `n8n-scaler scale 0`, deploy from there once "
+                "every worker is parked, and then run `n8n-scaler resume`."
+            )
         # Compose prefers its environment to .env, and `env_file: .env` left the old values here.
         for name, value in self.own.env.items():
             if os.environ.get(name) == value and not _NOT_FOR_COMPOSE.match(name):
                 del os.environ[name]
-        if folder := container.labels.get(labels.WORKING_DIR):
+        if folder:
             os.environ.setdefault("PWD", folder)
         return super().project_files(container)
