@@ -77,7 +77,7 @@ def _options(
         str | None, typer.Option(metavar="NAME", help="The Compose project, if there are several.")
     ] = None,
     _version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print it.")
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
     context.obj = Options(config, _parsed("--project", values.project, project))
@@ -86,10 +86,10 @@ def _options(
 @app.command()
 def run(
     context: typer.Context,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Decide, but touch nothing.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what it would do.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for Docker and the stack.")] = False,
 ) -> None:
-    """Run the daemon in the foreground."""
+    """Scale the workers from this terminal, until Ctrl-C."""
     from n8n_scaler.cli import daemon
 
     daemon.start_again(context.obj, dry_run, wait)
@@ -102,7 +102,7 @@ def status(
     watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date.")] = False,
     every: Annotated[bool, typer.Option("--all", help="Show every stack on this host.")] = False,
 ) -> None:
-    """Show the queue, the host, the workers and the decision."""
+    """Show what waits and runs, and what the scaler is doing."""
     if every:
         from n8n_scaler.cli import status_all
 
@@ -114,7 +114,7 @@ def status(
 
 @app.command()
 def restart(context: typer.Context, force: Force = False) -> None:
-    """Replace each worker with a fresh copy, draining."""
+    """Restart the workers one by one, losing no execution."""
     from n8n_scaler.cli import rollout
 
     raise typer.Exit(rollout.restart(context.obj, force))
@@ -126,7 +126,7 @@ def deploy(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Restart the main unasked.")] = False,
     force: Force = False,
 ) -> None:
-    """Roll out the Compose file's changes, draining."""
+    """Apply the Compose file's changes, such as a new n8n version."""
     from n8n_scaler.cli import deploy
 
     raise typer.Exit(deploy.run(context.obj, yes, force))
@@ -134,7 +134,7 @@ def deploy(
 
 @app.command()
 def doctor(context: typer.Context, as_json: AsJson = False) -> None:
-    """Check the stack for what will hurt it."""
+    """Find settings that will cause trouble, and show the fixes."""
     from n8n_scaler.cli import doctor
 
     raise typer.Exit(doctor.run(context.obj, as_json))
@@ -146,7 +146,7 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Overwrite the file.")] = False,
     stdout: Annotated[bool, typer.Option("--stdout", help="Print it instead.")] = False,
 ) -> None:
-    """Write a short config from what is discovered."""
+    """Write a short config file for your stack."""
     from n8n_scaler.cli import init
 
     raise typer.Exit(init.run(context.obj, force, stdout))
@@ -154,7 +154,7 @@ def init(
 
 @app.command()
 def install(context: typer.Context) -> None:
-    """Run the daemon as a systemd service."""
+    """Keep the scaler running, as a systemd service."""
     from n8n_scaler.cli import install
 
     raise typer.Exit(install.install(context.obj))
@@ -162,7 +162,7 @@ def install(context: typer.Context) -> None:
 
 @app.command()
 def uninstall(context: typer.Context) -> None:
-    """Remove the service, and drain the workers that it added."""
+    """Remove the service, and the workers that it added."""
     from n8n_scaler.cli import install
 
     raise typer.Exit(install.uninstall(context.obj))
@@ -175,7 +175,7 @@ def _order(options: Options, request: Request) -> None:
 
 @app.command()
 def pause(context: typer.Context) -> None:
-    """Stop scaling; watching goes on."""
+    """Stop adding and removing workers, until resume."""
     _order(context.obj, Pause())
 
 
@@ -187,7 +187,7 @@ def resume(context: typer.Context) -> None:
 
 @app.command()
 def reload(context: typer.Context) -> None:
-    """Have the daemon read its config again."""
+    """Apply changes to the config file."""
     from n8n_scaler.cli import reload
 
     reload.run(context.obj)
@@ -216,7 +216,7 @@ def history(
         bool, typer.Option("--problems", help="Only incidents, with the executions they cost.")
     ] = False,
 ) -> None:
-    """List actions and holds, with the readings behind them."""
+    """List what the scaler did, and why."""
     from n8n_scaler.cli import history
 
     raise typer.Exit(history.run(context.obj, as_json, since, limit, problems))
@@ -229,7 +229,7 @@ def report(
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page.")] = None,
     since: Since = "7d",
 ) -> None:
-    """Say what went wrong, which workflows ran, and what the load calls for."""
+    """Sum up what went wrong, what ran, and what to change."""
     from n8n_scaler.cli import report
 
     raise typer.Exit(report.run(context.obj, as_json, html, since))
@@ -248,7 +248,7 @@ def simulate(
     cores: Annotated[int | None, typer.Option(min=1, max=256, help="Of the server.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Replay a load through the policy, to compare settings."""
+    """Try other settings on your past load, changing nothing."""
     from n8n_scaler.cli import simulate
 
     raise typer.Exit(simulate.run(context.obj, load, since, compare or [], cores, as_json))
