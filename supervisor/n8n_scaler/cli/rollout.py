@@ -26,6 +26,10 @@ REPEAT_AFTER = 10.0
 RESTART_PATIENCE = 30.0
 
 
+class NotStarted(ScalerError):
+    """The daemon did not take the goal, so it reports nothing by itself."""
+
+
 class _Stderr:
     """Falls silent once the terminal or the pipe is closed, since a rollout must outlast both."""
 
@@ -85,7 +89,10 @@ def roll_out(client: Client, deploy: bool, force: bool) -> int:
         redirect_stderr=False,
     )
     with _counting_interrupts() as interrupts, live:
-        started = client.ask(StartRollout(deploy, force), RolloutStarted)
+        try:
+            started = client.ask(StartRollout(deploy, force), RolloutStarted)
+        except ScalerError as error:
+            raise NotStarted(str(error)) from None
         last_gist, repeat_at = "", 0.0
         for progress in _follow(client, started.id, interrupts):
             for line in progress.lines:

@@ -1,11 +1,12 @@
 """What a deploy would change, and whether it may."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from n8n_scaler.domain.errors import ScalerError
 from n8n_scaler.domain.pool import ROLLOUT_ORDER, Role
 from n8n_scaler.n8n.images import version_in
+from n8n_scaler.n8n.instance import Instance
 from n8n_scaler.n8n.stack import Stack
 from n8n_scaler.runtime.container import Container
 from n8n_scaler.runtime.interface import Definition, ProjectFiles
@@ -29,7 +30,7 @@ class Change:
 
     def describe(self) -> str:
         old, new = self.versions
-        parts = [f"version {old or 'unknown'} -> {new or 'unknown'}"] if old != new else []
+        parts = [f"version {old or 'unknown'} -> {new}"] if new and old != new else []
         parts = parts or (["a new image"] if self.new_image else [])
         parts += [f"variables {', '.join(self.variables)}"] if self.variables else []
         unchanged = f" (stays on {old})" if old and old == new else ""
@@ -61,6 +62,12 @@ class Plan:
         return [unit.container for unit in self.units if unit.role is Role.MAIN]
 
     @property
+    def upgrades_main(self) -> bool:
+        """Whether a main gets another image, which may migrate the database."""
+        changes = (self.changes.get(main.service) for main in self.mains)
+        return any(change and change.new_image for change in changes)
+
+    @property
     def olds(self) -> list[Container]:
         """One container of each service to stage."""
         return list(_by_service(self.units).values())
@@ -78,7 +85,18 @@ def services(stack: Stack, files: ProjectFiles) -> list[str]:
     return list(_by_service(_units(stack, files)))
 
 
-def plan(stack: Stack, files: ProjectFiles) -> Plan:
+def moved_tags(stack: Stack, files: ProjectFiles) -> dict[str, str | None]:
+    """The pulled tags that no longer name what runs, each with the id of that, if it is here."""
+    moved: dict[str, str | None] = {}
+    for container in _by_service(_units(stack, files)).values():
+        definition = files.definition(container.service)
+        differs = definition.image_id not in (None, container.image_id)
+        if definition.pulled and definition.image == container.image and differs:
+            moved[container.image] = files.image_of(container)
+    return moved
+
+
+def plan(stack: Stack, files: ProjectFiles, is_up: Callable[[Instance], bool]) -> Plan:
     """Raises Refused for whatever can be known to go wrong before the main is touched."""
     units = _units(stack, files)
     definitions = {name: files.definition(name) for name in _by_service(units)}
@@ -98,7 +116,10 @@ def plan(stack: Stack, files: ProjectFiles) -> Plan:
             chosen.append(unit)
     if chosen:
         _refuse_mixed_versions(units, definitions)
-    return Plan(tuple(chosen), changes)
+    result = Plan(tuple(chosen), changes)
+    if not result.mains:
+        _refuse_following_broken_main(stack, changes, is_up)
+    return result
 
 
 def _units(stack: Stack, files: ProjectFiles) -> list[Unit]:
@@ -122,7 +143,7 @@ def _by_service(units: Sequence[Unit]) -> dict[str, Container]:
 
 
 def _change(container: Container, definition: Definition, files: ProjectFiles) -> Change | None:
-    if definition.image_id is None:
+    if definition.image_id is None and not definition.awaits_pull:
         raise Refused(
             f"The image {definition.image} of {container.service} is not here and could not be "
             "pulled. Correct its name, or build it with `docker compose build`."
@@ -162,6 +183,21 @@ def _refuse_mixed_versions(units: Sequence[Unit], definitions: Mapping[str, Defi
         raise Refused(
             f"n8n would run in different versions ({each}), which it does not support. "
             "Give these services the same version in the Compose file."
+        )
+
+
+def _refuse_following_broken_main(
+    stack: Stack, changes: Mapping[str, Change], is_up: Callable[[Instance], bool]
+) -> None:
+    """After a failed upgrade, the workers are all that is left to deploy."""
+    versions = {c.versions[1] for c in changes.values() if c.versions[0] != c.versions[1]}
+    ahead = [main for main in stack.mains if main.version and main.version in versions]
+    if ahead and not any(map(is_up, ahead)):
+        main = ahead[0]
+        raise Refused(
+            f"{main.container.name} is on n8n {main.version} and does not answer, so the workers "
+            "are not moved to that version. Get the main running first: `n8n-scaler doctor` says "
+            "how."
         )
 
 

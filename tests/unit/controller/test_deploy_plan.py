@@ -20,10 +20,13 @@ NEW_VARIABLE = {"env": ENV | {"NEW": "private"}}
 ROLES = {"worker": Role.WORKER, "webhook": Role.WEBHOOK, "main": Role.MAIN}
 
 
-def planned(bystander_of=None, unset=(), **changes):
+def planned(bystander_of=None, unset=(), upgraded_main=None, **changes):
+    """`upgraded_main` says whether a main that already runs the next version is up."""
     made = {name: inspected(name, env=ENV) for name in (*ROLES, "runner", "main_runner", "db")}
     if bystander_of:
         made["db"] = replace(made["db"], network_owner=made[bystander_of].id)
+    if upgraded_main is not None:
+        made["main"] = replace(made["main"], **NEXT)
     instances = [Instance(made[n], Process(role, [], ENV), {}.get) for n, role in ROLES.items()]
     owners = {"runner": "worker", "main_runner": "main"}
     sidecars = [Sidecar(made[name], frozenset([made[o].id])) for name, o in owners.items()]
@@ -38,13 +41,15 @@ def planned(bystander_of=None, unset=(), **changes):
         definition=lambda name: replace(same, **changes.get(name, {})),
         is_redefined=lambda container: False,
     )
-    return plan(stack, files)
+    return plan(stack, files, lambda main: upgraded_main)
 
 
 @pytest.mark.parametrize(
     ("changes", "staged"),
     [
         ({"db": NEXT}, []),
+        (dict.fromkeys(ROLES, NEXT) | {"upgraded_main": True}, ["webhook", "worker", "runner"]),
+        ({"runner": {"image_id": None, "awaits_pull": True}}, ["worker", "runner"]),
         ({"runner": NEW_VARIABLE}, ["worker", "runner"]),
         ({"main": NEW_VARIABLE}, ["main", "main_runner"]),
         (dict.fromkeys(ROLES, NEXT), ["main", "main_runner", "webhook", "worker", "runner"]),
@@ -75,6 +80,10 @@ def test_the_plan_names_variables_but_not_their_values():
         ({"main": {"env": ENV | {KEY: "other"}}}, f"main would lose its {KEY}"),
         ({"worker": NEW_VARIABLE, "runner": {"why_not_copyable": "A hook."}}, "A hook"),
         ({"worker": NEW_VARIABLE, "bystander_of": "worker"}, "shop-db-1 shares the network"),
+        (
+            dict.fromkeys(ROLES, NEXT) | {"upgraded_main": False},
+            "on n8n 2.40.0 and does not answer",
+        ),
     ],
 )
 def test_refusals(changes, words):
