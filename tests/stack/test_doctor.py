@@ -10,9 +10,16 @@ import yaml
 from tests.support import shapes
 from tests.support.database import Database
 from tests.support.environment import POSTGRES_IMAGE
-from tests.support.stand_in import EngineRelay, StandIn, n8n, redis_server
+from tests.support.stand_in import EngineRelay, StandIn, bystander, n8n, redis_server
 
 KEY = "N8N_ENCRYPTION_KEY"
+
+
+@pytest.fixture
+def project(docker, tmp_path_factory):
+    project = StandIn(tmp_path_factory.mktemp("stack"))
+    yield project
+    project.down()
 
 
 def examine(scaler, env=None):
@@ -46,19 +53,20 @@ def test_the_usual_stack_and_its_longest_execution(stack, scaler):
 
 
 def test_a_sound_stack_is_clean_untouched_and_can_be_written_down(
-    own_stack, make_scaler, tmp_path_factory
+    project, make_scaler, tmp_path_factory
 ):
     env = {"QUEUE_BULL_PREFIX": "shop"}
-    project = own_stack(StandIn).up(
+    project.up(
         {
             "postgres": postgres(),
             "redis": redis_server("--appendonly", "yes", "--maxmemory", "64mb"),
-            "main": n8n(env=env),
+            "main": n8n(env=env, depends_on=["postgres", "redis"]),
             "worker": n8n(
                 "worker",
                 "--concurrency=8",
                 env=env | {"N8N_GRACEFUL_SHUTDOWN_TIMEOUT": "600"},
                 stop_grace_period="610s",
+                depends_on=["main"],
             ),
         }
     )
@@ -95,9 +103,9 @@ def test_a_sound_stack_is_clean_untouched_and_can_be_written_down(
     assert scaler.config_file.read_text() == written
 
 
-def test_a_careless_stack(own_stack, make_scaler):
+def test_a_careless_stack(project, make_scaler):
     stored = "stored-secret-41d7b2"
-    project = own_stack(StandIn).up(
+    project.up(
         {
             "postgres": postgres("-c", "max_connections=10"),
             "redis": redis_server("--maxmemory", "4mb", "--maxmemory-policy", "volatile-lru"),
@@ -120,6 +128,7 @@ def test_a_careless_stack(own_stack, make_scaler):
         "redis_no_append_only",
         "database_connections",
         "grace_period_short",
+        "depends_on_missing",
     }
     assert "allows 10" in found["database_connections"]["message"]
 
@@ -130,6 +139,44 @@ def test_a_careless_stack(own_stack, make_scaler):
     project.container("redis").pause()
     project.container("postgres").kill()
     assert {"redis_unreadable", "database_down"} <= examine(scaler)[1].keys()
+
+
+def test_parts_that_are_missing_astray_or_in_the_way(project, make_scaler):
+    packages = f"{shapes.N8N_FOLDER}/nodes/node_modules"
+    worker = n8n("worker", volumes=[f".:{packages}/n8n-nodes-both:ro"], depends_on=["redis"])
+    runner = shapes.attach_runner(worker, "worker")
+    # With no network, the launcher's calls to this address go nowhere.
+    runner |= {"network_mode": "none"}
+    on_main = [f".:{packages}/{name}:ro" for name in ("n8n-nodes-both", "@acme/n8n-nodes-main")]
+    # Any file stands in for the socket, since nothing opens it.
+    rival = bystander(volumes=["./n8n:/var/run/docker.sock:ro"])
+    project.up(
+        {
+            "postgres": postgres(),
+            "redis": redis_server(),
+            "main": n8n(volumes=on_main),
+            "worker": worker,
+            "runner": runner,
+            "rival": rival | {"environment": {"SCALE_UP_QUEUE_THRESHOLD": "5"}},
+            "viewer": rival,
+        }
+    )
+    scaler = make_scaler(project.name)
+
+    _, found = examine(scaler)
+    assert "lacks: @acme/n8n-nodes-main. " in found["community_node_missing"]["message"]
+    assert "on another network" in found["runner_cannot_connect"]["message"]
+    assert "runner_missing" not in found
+    assert found["other_autoscaler"]["message"].startswith(f"{project.name}-rival-1 is")
+    assert "depends_on: [postgres]" in found["depends_on_missing"]["fix"]
+
+    # As with Portainer, only the containers' labels are left to go by.
+    (project.folder / "compose.yaml").unlink()
+    for service in ("main", "worker"):
+        project.container(service).kill()
+    _, found = examine(scaler)
+    assert {"main_down", "workers_down"} <= found.keys()
+    assert "depends_on: [postgres]" in found["depends_on_missing"]["fix"]
 
 
 # Only the lab's own network namespace keeps an open, published Redis out of reach.

@@ -11,7 +11,7 @@ from n8n_scaler.n8n.discovery import discover
 from n8n_scaler.n8n.sizing import capacity
 from n8n_scaler.runtime.container import Container, Endpoint, Mount, Status
 from n8n_scaler.runtime.errors import RuntimeRefused
-from n8n_scaler.runtime.interface import Output
+from n8n_scaler.runtime.interface import Outline, Output
 from tests.support import shapes
 
 PROJECT = "shop"
@@ -68,6 +68,7 @@ class DescribedRuntime:
 
     Beside Compose's own keys, a service may have `status`, `processes`, `files` by path, the
     `output` of any command, why it is `not_copyable`, and `fields` of its Container.
+    A main is `serving` unless it says otherwise.
     """
 
     is_local = True
@@ -96,7 +97,23 @@ class DescribedRuntime:
     def processes(self, container):
         return self._described("processes", container, "processes", [" ".join(container.command)])
 
-    def execute(self, container, command):
+    def tcp_connections(self, container):
+        return self.services[container.service].get("connections")
+
+    def outline(self, container):
+        keys = self.services[container.service]
+        return Outline(
+            files=(f"/srv/{PROJECT}/compose.yaml",),
+            env_files=(),
+            folder=f"/srv/{PROJECT}",
+            depends_on=frozenset(keys.get("depends_on", ())),
+            networks=tuple(keys.get("networks", ["default"])),
+            keys=frozenset(keys),
+        )
+
+    def execute(self, container, command, env=None):
+        if command[0] == "node":
+            return Output(int(not self._described("execute", container, "serving", True)), "")
         if (text := self._described("execute", container, "output")) is None:
             raise RuntimeRefused("no shell")
         return Output(0, text)

@@ -39,6 +39,13 @@ def _reference(facts: Facts) -> Instance:
     return next(iter(ordered), facts.stack.template)
 
 
+def _working_reference(facts: Facts) -> Instance:
+    """Where the main fails and the workers run, it is the main that should change."""
+    main, worker = _reference(facts), facts.stack.template.as_written
+    broken = main.role is Role.MAIN and facts.is_failing(main)
+    return worker if broken and worker.container.running else main
+
+
 def _others(facts: Facts, reference: Instance) -> Iterator[Instance]:
     """A stopped wrapper is left out: what its script would export is unknown."""
     for instance in facts.services:
@@ -114,6 +121,8 @@ def encryption_key(facts: Facts) -> Findings:
 
 def version(facts: Facts) -> Findings:
     reference = _reference(facts)
+    if reference.role is Role.MAIN and not facts.is_up(reference):
+        return  # Nothing should follow a main that is down, and its own finding says so.
     behind = [
         instance
         for instance in facts.stack.instances
@@ -162,7 +171,7 @@ def queue_mode(facts: Facts) -> Findings:
 
 
 def queue(facts: Facts) -> Findings:
-    reference = _reference(facts)
+    reference = _working_reference(facts)
     # A main outside queue mode has no queue to compare with.
     reference = reference if reference.queue_mode else facts.stack.template
     pool = {worker.container.service for worker in facts.workers}
@@ -196,14 +205,14 @@ def workers_outside_pool(facts: Facts) -> Findings:
 
 
 def database(facts: Facts) -> Findings:
-    reference = _reference(facts)
+    reference = _working_reference(facts)
     for instance in _others(facts, reference):
         found: Differences = {}
         for name, default in DATABASE_DEFAULTS.items():
             pair = instance.text(name, default), reference.text(name, default)
             if pair[0] != pair[1]:
                 found[name] = pair
-        if "DB_TYPE" in found and found["DB_TYPE"][1] == "sqlite":
+        if "sqlite" in found.get("DB_TYPE", ()):
             continue  # The check for SQLite says which of the two to change.
         if hosts := found.get(DATABASE_HOST):
             servers = {_server(facts, instance, hosts[0]), _server(facts, reference, hosts[1])}

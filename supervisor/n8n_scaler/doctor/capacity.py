@@ -63,3 +63,15 @@ def bystanders(facts: Facts) -> Findings:
                 f"Remove network_mode from the service {other.service}, and have the two reach "
                 "each other by their service names.",
             )
+
+
+def other_autoscaler(facts: Facts) -> Findings:
+    for other in facts.autoscalers:
+        yield Finding(
+            "other_autoscaler",
+            Severity.ERROR,
+            f"{other.name} is another autoscaler, with access to Docker. It and n8n-scaler would "
+            "undo each other's changes, and the workers that it stops lose their executions.",
+            f"Keep only one. To keep n8n-scaler, delete the service {other.service or other.name} "
+            f"from its Compose file, and run:\n  docker rm --force {other.name}",
+        )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from n8n_scaler.config.schema import Settings
 from n8n_scaler.doctor import (
     agreement,
+    availability,
     capacity,
     concurrency,
     layout,
@@ -14,11 +15,14 @@ from n8n_scaler.doctor import (
     variables,
 )
 from n8n_scaler.doctor.facts import Facts, gather
-from n8n_scaler.doctor.finding import Finding, Findings, Severity
+from n8n_scaler.doctor.finding import Finding, Findings, urgency
 from n8n_scaler.n8n.stack import Stack
 from n8n_scaler.runtime.interface import Runtime
 
 CHECKS: tuple[Callable[[Facts], Findings], ...] = (
+    availability.stack_stopped,
+    availability.main,
+    availability.workers,
     layout.second_main,
     agreement.queue_mode,
     agreement.queue,
@@ -27,9 +31,9 @@ CHECKS: tuple[Callable[[Facts], Findings], ...] = (
     agreement.encryption_key,
     agreement.version,
     agreement.old_version,
-    shutdown.grace_period,
-    shutdown.longest_execution,
-    shutdown.old_timeout_variable,
+    layout.community_nodes,
+    shutdown.timers,
+    shutdown.stop_order,
     shutdown.wrapper_keeps_signals,
     concurrency.effective,
     concurrency.limit_overrides_flag,
@@ -67,7 +71,20 @@ CHECKS: tuple[Callable[[Facts], Findings], ...] = (
     capacity.bounds_fit,
     capacity.not_copyable,
     capacity.bystanders,
+    capacity.other_autoscaler,
 )
+# A finding, and those that would only repeat its cause.
+EXPLAINS = {
+    "stack_stopped": {
+        "main_down",
+        "workers_down",
+        "redis_unreadable",
+        "database_down",
+        "database_unchecked",
+        "webhooks_unserved",
+    },
+    "encryption_key_missing": {"workers_down"},
+}
 
 
 def examine(runtime: Runtime, stack: Stack, settings: Settings) -> list[Finding]:
@@ -77,4 +94,6 @@ def examine(runtime: Runtime, stack: Stack, settings: Settings) -> list[Finding]
 def judge(facts: Facts) -> list[Finding]:
     """Errors first. Replicas of one service give one finding."""
     findings = dict.fromkeys(finding for check in CHECKS for finding in check(facts))
-    return sorted(findings, key=lambda finding: list(Severity).index(finding.severity))
+    repeats = {code for finding in findings for code in EXPLAINS.get(finding.code, ())}
+    causes = (finding for finding in findings if finding.code not in repeats)
+    return sorted(causes, key=urgency)

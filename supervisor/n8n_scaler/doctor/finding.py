@@ -27,6 +27,11 @@ class Finding:
 Findings = Iterator[Finding]
 
 
+def urgency(finding: Finding) -> int:
+    """Sorts errors first."""
+    return list(Severity).index(finding.severity)
+
+
 def quoted(value: object) -> str:
     """A value from a container, safe in a terminal and as YAML."""
     return json.dumps(without_credentials(str(value)))

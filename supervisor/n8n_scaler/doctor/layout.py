@@ -20,10 +20,11 @@ from n8n_scaler.n8n.instance import Instance
 BINARY_MODE = "N8N_DEFAULT_BINARY_DATA_MODE"
 SCHEDULER, PUBLICATION = "N8N_SCHEDULER_ENABLED", "N8N_USE_WORKFLOW_PUBLICATION_SERVICE"
 NO_WEBHOOKS = "N8N_DISABLE_PRODUCTION_MAIN_PROCESS"
+REINSTALL = "N8N_REINSTALL_MISSING_PACKAGES"
 OFFLOAD = "OFFLOAD_MANUAL_EXECUTIONS_TO_WORKERS"
 
 
-def _folder_on_host(instance: Instance) -> PurePosixPath | None:
+def folder_on_host(instance: Instance) -> PurePosixPath | None:
     """Where the instance's .n8n folder really is, if it lies in a mount."""
     folder = PurePosixPath(instance.folder)
     covering = [
@@ -33,32 +34,35 @@ def _folder_on_host(instance: Instance) -> PurePosixPath | None:
     return mount.source / folder.relative_to(mount.target) if mount else None
 
 
+def safe_binary_mode(instance: Instance) -> str:
+    return "default" if instance.is_before((2, 0)) else "database"
+
+
 def binary_data(facts: Facts) -> Findings:
     affected = [i for i in facts.services if i.choice(BINARY_MODE, "") == "filesystem"]
     if not affected:
         return
     services = listed(instance.container.service for instance in affected)
-    folders = {_folder_on_host(instance) for instance in facts.services}
+    folders = {folder_on_host(instance) for instance in facts.services}
     shared = len(folders) == 1 and None not in folders
     cost = (
         "It works only as long as every process shares one folder on one server."
         if shared
         else "A file that one process writes is missing on the others, and goes with its worker."
     )
-    mode = "default" if affected[0].is_before((2, 0)) else "database"
     yield Finding(
         "binary_data_filesystem",
         Severity.WARNING if shared else Severity.ERROR,
         f"Binary data of {services} goes to the filesystem, which queue mode does not support. "
         + cost,
-        set_variable(services, BINARY_MODE, mode),
+        set_variable(services, BINARY_MODE, safe_binary_mode(affected[0])),
     )
 
 
 def shared_folder(facts: Facts) -> Findings:
     users: dict[PurePosixPath, list[Instance]] = defaultdict(list)
     for instance in facts.stack.instances:
-        if not instance.container.temporary and (folder := _folder_on_host(instance)):
+        if not instance.container.temporary and (folder := folder_on_host(instance)):
             users[folder].append(instance)
     for sharing in users.values():
         workers = [instance for instance in sharing if instance.role is Role.WORKER]
@@ -76,8 +80,31 @@ def shared_folder(facts: Facts) -> Findings:
                 f"# remove the volume that holds {workers[0].folder}",
                 "environment:",
                 f"  {ENCRYPTION_KEY}: ${{{ENCRYPTION_KEY}}}  # the main's",
-                setting("N8N_REINSTALL_MISSING_PACKAGES", "true") + "  # for community nodes",
+                setting(REINSTALL, "true") + "  # for community nodes",
             ),
+        )
+
+
+def community_nodes(facts: Facts) -> Findings:
+    for worker in facts.workers:
+        service = worker.container.service
+        if not (missing := facts.missing_packages.get(service)):
+            continue
+        shown = missing if len(missing) <= 5 else [*missing[:4], f"{len(missing) - 4} more"]
+        if worker.flag(REINSTALL):
+            fix = (
+                f"{REINSTALL} is on, so `n8n-scaler restart` should install what is missing. If it "
+                f"does not, `docker compose logs {service}` says why."
+            )
+        else:
+            fix = set_variable(service, REINSTALL, "true") + "\nThen run `n8n-scaler deploy`."
+        yield Finding(
+            "community_node_missing",
+            Severity.ERROR,
+            f"The main has community nodes that {service} lacks: {listed(shown)}. A workflow that "
+            "uses one looks fine in the editor, and fails on that worker.",
+            f"{fix}\nThat covers packages installed in the editor. Install any others in "
+            f"{worker.folder}/nodes yourself.",
         )
 
 

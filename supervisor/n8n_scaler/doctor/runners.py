@@ -1,5 +1,6 @@
 """Whether each worker has a task runner for its Code nodes."""
 
+import re
 from collections.abc import Iterator
 
 from n8n_scaler.doctor.facts import LAUNCHER_CONFIG, Facts, one_per_service
@@ -16,7 +17,7 @@ from n8n_scaler.doctor.finding import (
 from n8n_scaler.n8n.endpoints import LOOPBACK
 from n8n_scaler.n8n.images import version_of
 from n8n_scaler.n8n.instance import Instance
-from n8n_scaler.n8n.sidecars import BROKER_URI
+from n8n_scaler.n8n.sidecars import BROKER_URI, broker_host
 from n8n_scaler.runtime.container import Container
 
 RUNNER_CONCURRENCY = "N8N_RUNNERS_MAX_CONCURRENCY"
@@ -36,17 +37,27 @@ def _pairs(facts: Facts) -> Iterator[tuple[Instance, Container]]:
 
 
 def missing(facts: Facts) -> Findings:
+    stack = facts.stack
     lacking = [
         worker
-        for worker in facts.stack.workers
+        for worker in stack.workers
         if worker.external_runners
         and worker.container.running
-        and not any(runner.running for runner in facts.stack.sidecar_models(worker.container))
+        and not any(runner.running for runner in stack.sidecar_models(worker.container))
     ]
+    # A runner at a main that takes none was meant for a worker.
+    unused = [main.container for main in facts.mains if not main.external_runners]
+    misplaced = [runner for main in unused for runner in stack.own_sidecars(main)]
+    spare = {runner.service: runner for runner in (*facts.stray_runners, *misplaced)}
     for worker in one_per_service(lacking):
         service = worker.container.service
-        if stopped := facts.stack.sidecar_models(worker.container):
+        if stopped := stack.sidecar_models(worker.container):
             fix = f"docker compose up -d {stopped[0].service}"
+        elif spare:
+            # A runner is often named after its worker.
+            runner = spare.pop(min(spare, key=lambda name: not name.startswith(service)))
+            yield _cannot_connect(worker, runner)
+            continue
         else:
             fix = (
                 f"Add a service:\n  {service}-runner:\n"
@@ -56,6 +67,40 @@ def missing(facts: Facts) -> Findings:
             )
         message = f"{service} expects an external task runner, and none is running for it. {COST}"
         yield Finding("runner_missing", Severity.ERROR, message, fix)
+
+
+def _cannot_connect(worker: Instance, runner: Container) -> Finding:
+    service, address = worker.container.service, worker.text(LISTEN_ADDRESS, "127.0.0.1")
+    beside = runner.shares_network_of(worker.container)
+    uri = f"http://{'127.0.0.1' if beside else service}:{worker.broker_port}"
+    fix = [set_variable(runner.service, BROKER_URI, uri)]
+    apart = not (beside or runner.networks.keys() & worker.container.networks.keys())
+    if not beside:
+        fix.append(set_variable(service, LISTEN_ADDRESS, "0.0.0.0"))
+    if apart:
+        fix.append(f"Put {runner.service} on a network of {service}.")
+    calls = quoted(runner.env[BROKER_URI]) if runner.env.get(BROKER_URI) else "its own loopback"
+    return Finding(
+        "runner_cannot_connect",
+        Severity.ERROR,
+        f"{runner.service} cannot reach {service}. It calls {calls} ({BROKER_URI}), and {service} "
+        f"listens on {quoted(address)} ({LISTEN_ADDRESS}), port {worker.broker_port}"
+        f"{', on another network' if apart else ''}. {COST}",
+        "\n".join(fix),
+    )
+
+
+def _reaches(worker: Instance, runner: Container) -> bool:
+    """For a runner whose address or network is known to be that worker's."""
+    uri = runner.env.get(BROKER_URI, "").strip()
+    port = re.search(r":(\d+)(/|$)", uri)
+    if uri and (int(port[1]) if port else 80) != worker.broker_port:
+        return False
+    on_loopback = runner.shares_network_of(worker.container) and broker_host(runner) in (
+        "",
+        *LOOPBACK,
+    )
+    return on_loopback or worker.text(LISTEN_ADDRESS, "127.0.0.1") not in LOOPBACK
 
 
 def shared_address(facts: Facts) -> Findings:
@@ -82,15 +127,8 @@ def shared_address(facts: Facts) -> Findings:
 def connection(facts: Facts) -> Findings:
     for worker, runner in _pairs(facts):
         service = worker.container.service
-        closed = worker.text(LISTEN_ADDRESS, "127.0.0.1") in LOOPBACK
-        if closed and not runner.shares_network_of(worker.container):
-            yield Finding(
-                "runner_cannot_connect",
-                Severity.ERROR,
-                f"{service} listens for task runners on loopback only, where {runner.service} "
-                f"cannot reach it. {COST}",
-                set_variable(service, LISTEN_ADDRESS, "0.0.0.0"),
-            )
+        if not _reaches(worker, runner):
+            yield _cannot_connect(worker, runner)
         if TOKEN in runner.env and runner.env[TOKEN] != worker.text(TOKEN):
             yield Finding(
                 "runner_token_mismatch",

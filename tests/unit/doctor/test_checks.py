@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 
@@ -8,7 +9,7 @@ from n8n_scaler.domain.formatting import GIB, MIB
 from n8n_scaler.domain.readings import HostReading
 from n8n_scaler.n8n.discovery import discover
 from n8n_scaler.n8n.sizing import measure
-from n8n_scaler.runtime.marks import Kind
+from n8n_scaler.runtime.marks import Intent, Kind, Mark
 from tests.support import shapes
 from tests.support.described_stack import SOUND_REDIS, settings_of, sound_facts, sound_runtime
 
@@ -21,6 +22,40 @@ SCHEDULER, PUBLICATION = "N8N_SCHEDULER_ENABLED", "N8N_USE_WORKFLOW_PUBLICATION_
 VPN = {"image": "qmcgaw/gluetun", "environment": {"N8N_RUNNERS_AUTH_TOKEN": "shared"}}
 OPEN_REDIS = {"redis": RedisFacts(info=SOUND_REDIS, needs_password=False)}
 SMALL_HOST = {"host": HostReading(2, 4 * GIB, 3 * GIB - 100 * MIB, None)}
+URI, EXTERNAL = "N8N_RUNNERS_TASK_BROKER_URI", {"N8N_RUNNERS_MODE": "external"}
+JUST_STARTED = {"started_at": time.time() + 86400}
+CRASHED = {"status": "exited", "fields": {"exit_code": 1}}
+OUT_OF_MEMORY = {"exit_code": 137, "oom_killed": True}
+PARKED = {"mark": Mark("shop-worker-1", Intent.PARKED, "no", 0)}
+SCALING = {"N8N_WORKER_SERVICE_NAME": "worker", "SCALE_UP_QUEUE_THRESHOLD": "5"}
+
+
+def main_is(**keys):
+    return {"services": {"main": keys}}
+
+
+def stop_all(stack):
+    for service in stack["services"].values():
+        service["status"] = "exited"
+
+
+def beside_worker(uri):
+    return runner_env(**{URI: uri}) | {
+        "services": {"runner": {"network_mode": "service:worker"}},
+        "worker_env": {"N8N_RUNNERS_BROKER_LISTEN_ADDRESS": None},
+    }
+
+
+def with_packages(*on_worker):
+    files = {f"{shapes.N8N_FOLDER}/nodes/node_modules/{name}": "" for name in on_worker}
+    return main_is(output="n8n-nodes-a\n@acme/n8n-nodes-b\nn8n-nodes-\x1b[2J\n") | {
+        "worker": {"files": files}
+    }
+
+
+def tool(image, env=None, **keys):
+    socket = ["docker.sock:/var/run/docker.sock"]
+    return {"services": {"tool": {"image": image, "environment": env, "volumes": socket} | keys}}
 
 
 def on_version(version, *services):
@@ -60,9 +95,11 @@ def postgres_like(name):
 # The finding, words that it must hold, a stack that has it, and a close one that does not.
 # fmt: off
 CASES = [
-    ("warning grace_period_short", "stop_grace_period: 310s", {"timers": None}, {"timers": 120}),
+    ("warning grace_period_short", "stop_grace_period: 310s",
+     {"timers": None, "longest": 1}, {"timers": 120}),
     ("error grace_period_short", "is unset",
-     {"worker": {"stop_grace_period": None}}, {"worker": {"stop_grace_period": "303s"}}),
+     {"worker": {"stop_grace_period": None}, "longest": 1},
+     {"worker": {"stop_grace_period": "303s"}}),
     ("warning grace_period_short", "stop_grace_period: 310s",
      {"worker": {"stop_grace_period": "302s"}}, {"worker": {"stop_grace_period": "-1s"}}),
     ("error execution_outlasts_shutdown", "took 10 min",
@@ -204,7 +241,57 @@ CASES = [
      {"main_env": {"OFFLOAD_MANUAL_EXECUTIONS_TO_WORKERS": "1"}},
      {"worker_env": {"OFFLOAD_MANUAL_EXECUTIONS_TO_WORKERS": None}}),
     ("error runner_missing", "http://worker:5679",
-     runner_env(N8N_RUNNERS_TASK_BROKER_URI="http://main:5679"), {"runner": False}),
+     {"runner": False, "worker_env": EXTERNAL}, {"runner": False}),
+    ("error runner_missing", "Add a service",
+     runner_env(**{URI: "http://main:5679"}) | {"main_env": EXTERNAL}, {}),
+    *(("error runner_cannot_connect", f'{URI}: "http://worker:5679"',
+       runner_env(**{URI: uri}), runner_env(**{URI: "shop-worker-1:5679/"}))
+      for uri in ("http://n8n-worker:5679", "http://localhost:5679", "http://main:5679", "",
+                  "http://worker:5678", "http://worker", "http://a:another-secret@b:5679")),
+    ("error runner_cannot_connect", "Put runner on a network of worker",
+     {"services": {"runner": {"fields": {"networks": {}}}}}, {}),
+    ("error runner_cannot_connect", f'{URI}: "http://127.0.0.1:5679"',
+     beside_worker("http://worker:5679"), beside_worker("http://localhost:5679")),
+    ("error main_down", "is stopped", main_is(status="exited"), {}),
+    ("error main_down", "ran out of memory", main_is(status="exited", fields=OUT_OF_MEMORY), {}),
+    ("error main_down", "keeps crashing", main_is(status="restarting"), {}),
+    ("error main_down", "keeps crashing",
+     main_is(serving=False, fields=JUST_STARTED | {"restart_count": 3}),
+     main_is(fields=JUST_STARTED | {"restart_count": 3})),
+    ("error main_down", "does not answer",
+     main_is(serving=False), main_is(serving=False, fields=JUST_STARTED)),
+    ("error main_down", "docker unpause shop-main-1", main_is(status="paused"), {}),
+    ("info main_starting", "just started", main_is(serving=False, fields=JUST_STARTED), {}),
+    ("error workers_down", "up -d worker",
+     {"worker": {"status": "exited"}}, {"worker": {"status": "exited"}, **second_worker()}),
+    ("error workers_down", "logs --tail 50 worker",
+     {"worker": CRASHED}, {"worker": {"status": "exited", "fields": PARKED}}),
+    ("error workers_down", "docker unpause", {"worker": {"status": "paused"}}, {}),
+    ("info workers_parked", "status", {"worker": {"status": "exited", "fields": PARKED}}, {}),
+    ("error stack_stopped", "docker compose up -d", {"edit": stop_all}, {}),
+    ("error community_node_missing", "lacks: @acme/n8n-nodes-b. ",
+     with_packages("n8n-nodes-a"), with_packages("n8n-nodes-a", "@acme/n8n-nodes-b")),
+    ("error community_node_missing", "n8n-scaler restart",
+     with_packages() | {"env": {"N8N_REINSTALL_MISSING_PACKAGES": "true"}},
+     with_packages() | {"env": {"N8N_COMMUNITY_PACKAGES_ENABLED": "false"}}),
+    ("warning depends_on_missing", "depends_on: [redis, postgres]",
+     {"worker": {"depends_on": None}}, {"worker": {"depends_on": ["main"]}}),
+    ("warning depends_on_missing", "depends_on: [postgres]",
+     {"worker": {"depends_on": ["redis"]}},
+     {"worker": {"depends_on": ["redis"]}, "env": {"DB_POSTGRESDB_HOST": "managed.test"}}),
+    ("error other_autoscaler", "docker rm --force shop-tool-1",
+     tool("shop-n8n-autoscaler"), tool("shop-n8n-autoscaler", volumes=[])),
+    ("error other_autoscaler", "another autoscaler",
+     tool("python", SCALING), tool("python", SCALING | {"N8N_WORKER_SERVICE_NAME": "other"})),
+    ("error other_autoscaler", "another autoscaler",
+     tool("shop-autoscaler", SCALING) | {"env": SCALING},
+     tool("amir20/dozzle", SCALING) | {"env": SCALING}),
+    *(("error other_autoscaler", "another autoscaler", tool("python", SCALING), harmless)
+      for harmless in (tool("containrrr/watchtower", SCALING), tool("traefik:3", SCALING),
+                       tool("portainer/portainer-ce", SCALING),
+                       tool("shop-autoscaler", SCALING, entrypoint=["n8n-scaler", "run"]),
+                       tool("autoscaler", SCALING | {"COMPOSE_PROJECT_NAME": "other"}),
+                       tool("autoscaler", status="exited"))),
     ("error runner_missing", "up -d runner", {"services": {"runner": {"status": "exited"}}}, {}),
     ("error runner_address_shared", "min = 3",
      {"workers": 3, "services": {"runner": {"deploy": {"replicas": 3}}}}, second_worker()),
@@ -326,7 +413,7 @@ def test_a_remote_engine_is_not_judged_by_this_host():
 
 def test_a_replacement_is_judged_as_its_owner_wrote_it():
     fields = {"kind": Kind.REPLACEMENT, "env_originals": {TIMEOUT: None}, "stop_grace_period": None}
-    assert "may take 30 s" in message_of("grace_period_short", worker={"fields": fields})
+    assert "may take 30 s" in message_of("grace_period_short", longest=1, worker={"fields": fields})
 
 
 def test_temporary_copies_are_not_judged():
@@ -335,8 +422,56 @@ def test_temporary_copies_are_not_judged():
 
 
 def test_errors_come_first():
-    severities = [each.severity for each in judge(sound_facts(timers=None))]
+    severities = [each.severity for each in judge(sound_facts(timers=None, concurrency=4))]
     assert severities == ["error", "warning", "info", "info", "info"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"timers": None}, "execution_outlasts_shutdown"),
+        ({"worker_env": {"QUEUE_WORKER_TIMEOUT": "20"}}, "worker_timeout_overrides"),
+        (
+            {"edit": stop_all, "readings": {"redis": RedisFacts(problem="It is stopped.")}},
+            "stack_stopped",
+        ),
+        (
+            {"services": {"postgres": CRASHED, "main": CRASHED, "worker": CRASHED}},
+            "database_down",
+        ),
+        ({"worker": CRASHED, "worker_env": {KEY: None}}, "encryption_key_missing"),
+        ({"worker_env": {"DB_TYPE": None}}, "sqlite"),
+        (runner_env(**{URI: "http://typo:5679"}), "runner_cannot_connect"),
+    ],
+)
+def test_one_cause_is_reported_once(changes, cause):
+    assert [finding.code for finding in problems(judge(sound_facts(**changes)))] == [cause]
+
+
+def test_the_one_fix_for_the_timers_keeps_the_timeout_that_was_meant():
+    facts = sound_facts(timers=900, worker_env={"QUEUE_WORKER_TIMEOUT": "20"})
+    (finding,) = problems(judge(facts))
+    assert f'{TIMEOUT}: "900"' in finding.fix and "remove QUEUE_WORKER_TIMEOUT" in finding.fix
+
+
+@pytest.mark.parametrize(
+    "state", [CRASHED, {"status": "restarting"}, {"serving": False, "fields": JUST_STARTED}]
+)
+def test_workers_are_never_told_to_follow_a_main_that_is_down(state):
+    findings = judge(sound_facts(**main_is(image="n8nio/n8n:9.9.9", **state)))
+    assert not [finding for finding in findings if "n8nio/n8n:9.9.9" in finding.fix]
+    assert [finding.code for finding in problems(findings)] in ([], ["main_down"])
+
+
+def test_a_failing_main_is_told_to_follow_the_workers_that_run():
+    changes = main_is(**CRASHED) | {"main_env": {"DB_POSTGRESDB_DATABASE": "typo"}}
+    fixes = {finding.code: finding.fix for finding in judge(sound_facts(**changes))}
+    assert fixes["database_mismatch"].startswith("In the service main:")
+
+
+def test_a_runner_that_cannot_connect_is_told_both_settings():
+    message = message_of("runner_cannot_connect", **runner_env(**{URI: "http://typo:5679"}))
+    assert URI in message and "N8N_RUNNERS_BROKER_LISTEN_ADDRESS" in message
 
 
 @pytest.mark.parametrize(
