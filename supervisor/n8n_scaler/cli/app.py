@@ -125,11 +125,17 @@ def deploy(
     context: typer.Context,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Restart the main unasked.")] = False,
     force: Force = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the plan; pull and change nothing.")
+    ] = False,
+    backup: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="First dump Postgres to this new file.")
+    ] = None,
 ) -> None:
     """Apply the Compose file's changes, such as a new n8n version."""
     from n8n_scaler.cli import deploy
 
-    raise typer.Exit(deploy.run(context.obj, yes, force))
+    raise typer.Exit(deploy.run(context.obj, yes, force, dry_run, backup))
 
 
 @app.command()
