@@ -1,6 +1,7 @@
 """n8n's execution table as a source of past load, on real Postgres with n8n's schema."""
 
 import contextlib
+import json
 import time
 
 import pytest
@@ -96,3 +97,22 @@ def test_the_newest_rows_are_read_once_across_gaps(
     past = PastExecutions(database, 0, NOW, most)
     assert [job[0] for job in jobs(past)] == list(range(1, read + 1))
     assert past.cut_short == cut
+
+
+@pytest.mark.long
+def test_a_fresh_install_reports_on_a_million_executions(postgres, make_scaler):
+    postgres.sql("UPDATE workflow_entity SET name = 'It''s <b>' WHERE id = :id", id=PLAIN)
+    add(postgres, 6 * 86400, 0.5, 4, count=999_000, every=0.5)
+    add(postgres, 3600, 30, 100, count=1000, every=1, workflow=SLEEP)
+    scaler = make_scaler(postgres.project.name)
+
+    report = json.loads(scaler.run("report", "--json", check=True).stdout)
+
+    assert (report["source"], report["jobs"], report["worker_hours"]) == ("executions", 10**6, None)
+    assert [tuple(each.values()) for each in report["workflows"]] == [
+        (PLAIN, "It's <b>", 999_000, 3_996_000, 0.5, 0.5),
+        (SLEEP, "sleep", 1000, 100_000, 30, 30),
+    ]
+    assert report["execution"]["worst_seconds"] == 100
+    assert "stop_grace_period: 310s" in report["shutdown"]["snippet"]
+    assert not scaler.state_dir.exists()

@@ -6,6 +6,7 @@ import time
 from contextlib import closing
 from random import Random
 
+from n8n_scaler.cli.options import Options
 from n8n_scaler.domain.decision import Action, Bounds, Decision, Reason
 from n8n_scaler.domain.events import Event, EventKind, Level
 from n8n_scaler.domain.formatting import GIB, MIB
@@ -58,6 +59,10 @@ def minute(start, demand, run=10.0, worker_cpu=0.05, host_cpu=0.2):
         backlog_core_seconds=backlog * 2 * MINUTE,
         backlog_cpu_seconds=backlog * 2 * MINUTE * host_cpu,
         backlog_worker_cpu_seconds=backlog * worker_cpu * cores_open,
+        host_cpu_seconds=2 * MINUTE * (host_cpu if demand else 0.02),
+        host_core_seconds=2 * MINUTE,
+        peak_host_memory_bytes=GIB + workers * 300 * MIB,
+        peak_worker_memory_bytes=300 * MIB,
         peak_demand=demand,
         peak_waiting=demand - active,
         peak_workers=workers,
@@ -108,6 +113,14 @@ def store(root, records, project="shop", retention=None):
     file = root / project / database.FILE_NAME
     writer.append(file, records, retention)
     return file
+
+
+def options_without_docker(folder, monkeypatch, config=""):
+    """For a command whose histories are in the folder."""
+    monkeypatch.setenv("N8N_SCALER_STATE_DIR", str(folder))
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{folder}/no.sock")
+    (folder / "config.toml").write_text(config)
+    return Options(folder / "config.toml", None)
 
 
 def format_1(root, project="shop"):

@@ -3,6 +3,7 @@
 import json
 import math
 import time
+from datetime import datetime
 
 import typer
 
@@ -39,7 +40,7 @@ def run(
 def _describe(entry: Entry) -> str:
     title = f"{entry.action} ({entry.reason})" if entry.action else entry.kind
     title = typer.style(title, fg=COLOURS.get(entry.level), bold=entry.action != Action.HOLD)
-    lines = [f"{entry.local_time:%Y-%m-%d %H:%M:%S} {title}"]
+    lines = [f"{datetime.fromtimestamp(round(entry.at)):%Y-%m-%d %H:%M:%S} {title}"]
     lines += entry.message.splitlines()
     lines += [COST_UNKNOWN] if entry.cost_unknown else describe_executions(entry.executions or ())
     # They may quote text from outside, which must not steer the terminal.

@@ -2,21 +2,22 @@
 
 import json
 import math
+import textwrap
 import time
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from n8n_scaler.cli.options import Options
+from n8n_scaler.cli.past import Past
 from n8n_scaler.config.load import load as load_settings
 from n8n_scaler.config.schema import Settings
 from n8n_scaler.domain import formatting
 from n8n_scaler.domain.errors import ScalerError, UsageError
-from n8n_scaler.history import reader
-from n8n_scaler.history.period import start_of
 from n8n_scaler.history.sample import HOUR, MINUTE
 from n8n_scaler.policy.boots import schedule_lead
 from n8n_scaler.policy.calendar import Calendar
@@ -27,6 +28,13 @@ from n8n_scaler.simulator.simulator import Outcome, simulate_pieces
 from n8n_scaler.simulator.world import Server
 
 MOST_FIXED_COUNTS = 12
+
+
+class _Subject(NamedTuple):
+    name: str
+    pieces: list[Load]
+    server: Server
+    caveat: str | None = None
 
 
 def run(
@@ -40,13 +48,13 @@ def run(
     settings = options.settings()
     candidates = [("current settings", settings)]
     candidates += [(str(path), load_settings(path)) for path in compare]
-    source, pieces, server = _named(load) if load else _recorded(settings.project, since)
+    source, pieces, server, caveat = _named(load) if load else _recorded(settings, since)
     server = replace(server, cores=cores or server.cores)
 
     def play(controller_for: Callable[[Load], Controller], settings: Settings) -> Outcome:
         return simulate_pieces(pieces, controller_for, _configured(server, settings))
 
-    results = [(name, play(partial(_policy, each), each)) for name, each in candidates]
+    results = [(name, play(partial(_policy, each, server), each)) for name, each in candidates]
     for workers in _fixed_counts(settings, server):
         results.append((f"fixed {workers}", play(partial(_fixed, workers), settings)))
     server = _configured(server, settings)
@@ -57,6 +65,8 @@ def run(
             "source": source,
             "cores": server.cores,
             "concurrency": server.concurrency,
+            "boot_seconds": server.boot_seconds,
+            "caveat": caveat,
             "period_seconds": round(period),
             "played_seconds": round(played),
             "results": [
@@ -68,38 +78,40 @@ def run(
         return 0
     print(
         f"{source}: {formatting.count(results[0][1].jobs, 'job')} in {formatting.span(period)}, "
-        f"{formatting.count(server.cores, 'core')}, concurrency {server.concurrency}"
+        f"{formatting.count(server.cores, 'core')}, concurrency {server.concurrency}, "
+        f"boots of {formatting.span(server.boot_seconds)}"
     )
+    if caveat:
+        print(textwrap.fill(caveat, 80))
     if round(played) < round(period):
         print(f"Estimated from a sample of {formatting.span(played)} that favours the busy times.")
     _show(results)
     return 0
 
 
-def _named(typed: str) -> tuple[str, list[Load], Server]:
+def _named(typed: str) -> _Subject:
     name = typed.strip().lower().replace("_", "-")
     if name not in loads.NAMES:
         raise UsageError(f"There is no load {typed[:100]!r}. Pick one of {', '.join(loads.NAMES)}.")
     server = Server(cores=psutil.cpu_count() or 1)
-    return name, [replace(loads.named(name), start=time.time())], server
+    return _Subject(name, [replace(loads.named(name), start=time.time())], server)
 
 
-def _recorded(project: str | None, since: str) -> tuple[str, list[Load], Server]:
-    now = time.time()
-    start = start_of(since, now)
-    instead = f"Or name a load: {', '.join(loads.NAMES)}."
+def _recorded(settings: Settings, since: str) -> _Subject:
+    past, instead = Past(settings, since), f"Or name a load: {', '.join(loads.NAMES)}."
     try:
-        history = reader.find(project)
+        recording = past.read()
     except ScalerError as error:
         raise type(error)(f"{error} {instead}") from None
-    minutes = [s for s in history.samples(start, now) if s.span == MINUTE and s.observed_seconds]
+    minutes = [s for s in recording.samples if s.span == MINUTE and s.observed_seconds]
     if not any(minute.arrivals for minute in minutes):
         raise ScalerError(
-            f"No job is recorded for {history.project} in that period. "
+            f"No job is recorded for {recording.project} in that period. "
             f"Try a longer --since. {instead}"
         )
-    server = replay.recorded_server(minutes)
-    return history.project, replay.recorded_loads(minutes, server), server
+    server = replay.with_boots(replay.recorded_server(minutes), recording.boots)
+    caveat = recording.caveat and f"{recording.caveat} Jobs are taken to wait, not to compute."
+    return _Subject(recording.project, replay.recorded_loads(minutes, server), server, caveat)
 
 
 def _configured(server: Server, settings: Settings) -> Server:
@@ -110,13 +122,13 @@ def _configured(server: Server, settings: Settings) -> Server:
     )
 
 
-def _policy(settings: Settings, load: Load) -> Controller:
+def _policy(settings: Settings, server: Server, load: Load) -> Controller:
     if not settings.schedule:
         return ByPolicy(settings)
     calendar = Calendar(settings)
     return ByPolicy(
         settings,
-        lambda now: calendar.overrides(load.start + now, schedule_lead(Server.boot_seconds)),
+        lambda now: calendar.overrides(load.start + now, schedule_lead(server.boot_seconds)),
     )
 
 

@@ -3,12 +3,12 @@
 import re
 from collections import Counter
 from dataclasses import asdict, dataclass, replace
-from datetime import datetime
 
 from n8n_scaler.domain.decision import Decision
 from n8n_scaler.domain.events import Event, EventKind
 from n8n_scaler.domain.snapshot import Snapshot
 from n8n_scaler.domain.workflows import Execution
+from n8n_scaler.history.period import iso_time
 
 LONGEST_MESSAGE = 2000
 # n8n's own limit is 128.
@@ -48,16 +48,12 @@ class Entry:
         """Format 1 named the executions of a forced kill, in its message, but not of a crash."""
         return self.executions is None and self.kind == EventKind.WORKER_CRASHED
 
-    @property
-    def local_time(self) -> datetime:
-        return datetime.fromtimestamp(round(self.at)).astimezone()
-
     def as_json(self) -> dict[str, object]:
         executions = [
             {key: getattr(each, key) for key in EXECUTION_KEYS} for each in self.executions or ()
         ]
         return asdict(replace(self, executions=())) | {
-            "at": self.local_time.isoformat(),
+            "at": iso_time(self.at),
             "executions": executions,
             "executions_recorded": self.executions is not None,
         }

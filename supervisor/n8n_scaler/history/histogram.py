@@ -1,21 +1,32 @@
 """Durations counted in buckets that each are a fifth wider than the last. Part of the format."""
 
+import bisect
 import itertools
 import math
 from collections.abc import Iterable
+from functools import partial
 
 # Bucket 0 is everything below this.
 SHORTEST = 0.02
 BUCKETS_PER_DOUBLING = 4
 # About four days.
 LAST_BUCKET = 96
+_UPPER_EDGES = [SHORTEST * 2 ** (n / BUCKETS_PER_DOUBLING) for n in range(LAST_BUCKET)]
+bucket = partial(bisect.bisect, _UPPER_EDGES)
 
 
 def add(counts: list[int], seconds: float, number: int = 1) -> None:
-    doublings = math.log2(seconds / SHORTEST) if seconds >= SHORTEST else -1
-    bucket = min(LAST_BUCKET, max(0, math.floor(doublings * BUCKETS_PER_DOUBLING) + 1))
-    counts.extend([0] * (bucket + 1 - len(counts)))
-    counts[bucket] += number
+    index = bucket(seconds)
+    counts.extend([0] * (index + 1 - len(counts)))
+    counts[index] += number
+
+
+def of(durations: Iterable[float]) -> list[int]:
+    indexes = list(map(bucket, durations))
+    counts = [0] * (max(indexes, default=-1) + 1)
+    for index in indexes:
+        counts[index] += 1
+    return counts
 
 
 def merge(histograms: Iterable[list[int]]) -> list[int]:

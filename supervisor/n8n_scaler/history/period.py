@@ -1,9 +1,13 @@
-"""Reading `--since`."""
+"""Reading `--since`, and writing a time."""
 
 from datetime import datetime
 
 from n8n_scaler.config.values import positive_duration
 from n8n_scaler.domain.errors import UsageError
+
+
+def iso_time(at: float) -> str:
+    return datetime.fromtimestamp(round(at)).astimezone().isoformat()
 
 
 def start_of(since: str, now: float) -> float:

@@ -16,6 +16,8 @@ from n8n_scaler.history.entry import Entry
 from n8n_scaler.history.sample import Sample
 from n8n_scaler.history.usage import Usage
 
+LATEST_BOOTS = 20
+
 
 class NoHistory(ScalerError):
     pass
@@ -34,6 +36,14 @@ class History:
         clause = "WHERE start + span > ? AND start <= ? ORDER BY start"
         with self._connect() as connection:
             return database.select_samples(connection, clause, start, end)
+
+    def boots(self) -> list[float]:
+        """How long the latest took, whenever they were."""
+        clause = "WHERE boot_seconds > 0 ORDER BY start DESC LIMIT ?"
+        with self._connect() as connection:
+            return [
+                s.boot_seconds for s in database.select_samples(connection, clause, LATEST_BOOTS)
+            ]
 
     def usage(self, start: float, end: float) -> list[Usage]:
         """Each workflow's total."""

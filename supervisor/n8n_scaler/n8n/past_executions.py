@@ -1,18 +1,22 @@
 """When past jobs came, waited and ran, from n8n's execution table. Reads no job data."""
 
 import struct
-from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from n8n_scaler.n8n.database import Database
 
-# As many as one statement reads in a tenth of its timeout, with a reply of about 1 MB.
-ROWS_AT_ONCE = 25_000
+# As many as one statement reads in a twentieth of its timeout, with a reply of about 2 MB.
+ROWS_AT_ONCE = 50_000
 # n8n puts an execution to sleep, and frees its slot, for a Wait of this long or more.
 LONG_WAIT_SECONDS = 65
 # Sub-workflows run inside their parent, and the rest on the main or by hand.
 _NO_JOBS = "('integrated', 'manual', 'cli', 'internal')"
+# One core is enough to take from n8n. Grouping by hash, in memory, costs less than a sort.
+_SETTINGS = (
+    "SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL enable_sort = off; "
+    "SET LOCAL work_mem = '32MB'; "
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,15 +55,15 @@ class PastExecutions:
                 f" OFFSET {min(ROWS_AT_ONCE, self._most_rows - done)} LIMIT 1)"
             )
             ids = f"id <= {last}" if below is None else f"id <= {last} AND id > {below}"
-            rows = self._database.query(self._select(ids))
+            rows = self._database.query(_SETTINGS + self._select(ids))
             yield from (_unpacked(*row) for row in rows)
             last, self.cut_short = below, bool(rows) and below is not None
 
     def _select(self, ids: str) -> str:
         """Packs the times, since the driver takes ten times as long over a row for each job."""
-        created, started, stopped = (
-            f"""date_part('epoch', "{name}At")""" for name in ("created", "started", "stopped")
-        )
+        created = """date_part('epoch', "createdAt")"""
+        wait = """greatest(0, date_part('epoch', "startedAt" - "createdAt"))"""
+        run = """coalesce(date_part('epoch', "stoppedAt" - "startedAt"), 0)"""
         sleepers = (
             f'SELECT "workflowId" FROM {self._table}'
             ' WHERE "waitTill" IS NOT NULL AND "deletedAt" IS NULL'
@@ -71,16 +75,15 @@ class PastExecutions:
             f"""OR "stoppedAt" - "createdAt" < interval '1 day' """
             f"""AND "workflowId" NOT IN ({sleepers}))"""
         )
+        packed = ", ".join(f"string_agg(float8send({each}), '')" for each in (created, wait, run))
         return (
-            f"""SELECT "workflowId", ({timed}) IS TRUE, string_agg(float8send({created})"""
-            f" || float8send(coalesce(greatest(0, {started} - {created}), 0))"
-            f" || float8send(coalesce({stopped} - {started}, 0)), '')"
+            f"""SELECT "workflowId", ({timed}) IS TRUE, {packed}"""
             f" FROM {self._table} WHERE {ids} AND {self._in_period} AND mode NOT IN {_NO_JOBS}"
             " GROUP BY 1, 2"
         )
 
 
-def _unpacked(workflow_id: str, timed: bool, packed: bytes) -> PastJobs:
-    times = array("d", struct.unpack(f">{len(packed) // 8}d", packed))
-    waits, runs = (times[1::3], times[2::3]) if timed else ((), ())
-    return PastJobs(workflow_id, times[::3], waits, runs)
+def _unpacked(workflow_id: str, timed: bool, *packed: bytes) -> PastJobs:
+    form = f">{len(packed[0]) // 8}d"
+    arrivals, waits, runs = (struct.unpack(form, each) for each in packed)
+    return PastJobs(workflow_id, arrivals, waits if timed else (), runs if timed else ())

@@ -1,132 +1,144 @@
 """The report as one HTML page that loads nothing and runs no script."""
 
-import math
 import re
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 
-import pygal  # type: ignore[import-untyped]
-
 from n8n_scaler.domain import formatting
-from n8n_scaler.history import histogram
-from n8n_scaler.history.sample import DAY, HOUR, MINUTE, Sample, coarsen
+from n8n_scaler.domain.workflows import Execution, by_workflow
+from n8n_scaler.history.entry import COST_UNKNOWN, Entry
+from n8n_scaler.history.sample import Sample
+from n8n_scaler.report import charts, wording
 from n8n_scaler.report.report import Report
+from n8n_scaler.report.verdict import Verdict
 
-MOST_POINTS = 400
-_STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 6 * HOUR, DAY, 7 * DAY)
-_FONT = "system-ui, sans-serif"
+MOST_INCIDENTS, UNFOLDED_INCIDENTS = 200, 5
+# Each chart is drawn twice, since a wide one's text is too small to read on a phone.
+_WIDTHS = {"wide": 880, "narrow": 360}
 _CSS = f"""
-body {{ font: 16px/1.5 {_FONT}; color: #1f2937; background: #fff; max-width: 60rem;
-       margin: 2rem auto; padding: 0 1rem }}
-h1 {{ margin-bottom: 0; overflow-wrap: anywhere }}
-h2 {{ font-size: 1.1rem; margin: 1.8rem 0 .4rem }}
+body {{ font: 16px/1.5 {charts.FONT}; color: #1f2937; background: #fff; max-width: 55rem;
+       margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }}
+h1 {{ font-size: 1.6rem; line-height: 1.2; margin-bottom: 0 }}
+h2 {{ font-size: 1.2rem; margin: 2.2rem 0 .4rem }}
+h3 {{ font-size: 1rem; margin: 1.2rem 0 0 }}
 p {{ margin: .4rem 0 }}
-th {{ text-align: left; vertical-align: top; font-weight: normal; color: #596273;
-     padding-right: 1.5rem }}
+a {{ color: #1d4ed8 }}
+summary {{ cursor: pointer }}
+.quiet, th {{ color: #596273 }}
+.incident {{ border-left: 3px solid {charts.INCIDENT_COLOUR}; padding-left: .8rem; margin: 1rem 0 }}
+.incident p {{ margin: .1rem 0; white-space: pre-line }}
+table {{ border-collapse: collapse; font-variant-numeric: tabular-nums; width: 100% }}
+th, td {{ text-align: left; vertical-align: top; font-weight: normal; padding: .25rem 0 }}
+tr {{ border-bottom: 1px solid #e5e7eb }}
+tr > :not(:last-child) {{ white-space: nowrap; padding-right: 1.2rem; width: 1% }}
+.numbers tr > :not(:last-child) {{ text-align: right }}
 pre {{ background: #f3f4f6; padding: .7rem 1rem; border-radius: 6px; overflow-x: auto }}
-svg {{ width: 100%; height: auto }}
+svg {{ width: 100%; height: auto; display: block; pointer-events: none }}
+.legend {{ font-size: .85rem; margin: 0 }}
+.legend span {{ white-space: nowrap; margin-right: 1rem }}
+.legend i {{ display: inline-block; width: .9rem; height: 3px; margin: 0 .3rem .2rem 0 }}
+.narrow {{ display: none }}
+@media (max-width: 40rem) {{
+  .wide {{ display: none }}
+  .narrow {{ display: block }}
+  .stacked tr {{ display: flex; flex-wrap: wrap; column-gap: .6rem; padding: .3rem 0 }}
+  .stacked tr > :nth-child(n) {{ width: auto; padding: 0 }}
+  .stacked tr > :last-child {{ flex-basis: 100% }}
+  .stacked.numbers tr > :last-child {{ order: -1 }}
+  .stacked.numbers tr > :not(:last-child) {{ flex: 1 1 0; min-width: 0; font-size: .8rem;
+                                            white-space: normal }}
+}}
 """
-_STYLE = pygal.style.Style(
-    background="transparent",
-    plot_background="transparent",
-    foreground="#596273",
-    foreground_strong="#596273",
-    guide_stroke_color="#e5e7eb",
-    major_guide_stroke_color="#e5e7eb",
-    colors=("#2563eb", "#ea580c"),
-    font_family=_FONT,
-    label_font_size=12,
-    major_label_font_size=12,
-    legend_font_size=13,
-    stroke_width=1.5,
-)
 
 
 def render(report: Report, samples: Sequence[Sample]) -> str:
-    title = escape(f"n8n-scaler report: {report.project}")
-    parts = [f"<h1>{title}</h1><p>{escape(report.period)}</p>", _table(report.figures())]
-    for question, verdict in report.answers().items():
-        parts.append(f"<h2>{escape(question)}</h2><p>{_prose(verdict.message)}</p>")
-        if verdict.snippet:
-            parts.append(f"<pre>{escape(verdict.snippet)}</pre>")
-    if samples:
-        parts += _charts(samples)
-    if report.hold_seconds:
-        parts += ["<h2>Time in each hold</h2>", _table(report.holds())]
+    title = _text(f"n8n-scaler report: {report.project}")
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         '<meta http-equiv="Content-Security-Policy" '
         "content=\"default-src 'none'; style-src 'unsafe-inline'\">"
-        f"<title>{title}</title><style>{_CSS}</style>\n" + "\n".join(parts) + "</html>\n"
+        f"<title>{title}</title><style>{_CSS}</style>\n<h1>{title}</h1>\n"
+        + "\n".join(_sections(report, samples))
+        + "</html>\n"
     )
+
+
+def _sections(report: Report, samples: Sequence[Sample]) -> Iterator[str]:
+    timeline = charts.Timeline(samples) if samples else None
+    yield f'<p class="quiet">{wording.period(report)}</p>'
+    if report.caveat:
+        yield f"<p>{_prose(report.caveat)}</p>"
+    yield f"<h2>Incidents</h2><p>{_prose(wording.incidents(report, MOST_INCIDENTS))}</p>"
+    incidents = list(map(_incident, reversed((report.incidents or [])[-MOST_INCIDENTS:])))
+    yield from incidents[:UNFOLDED_INCIDENTS]
+    if earlier := incidents[UNFOLDED_INCIDENTS:]:
+        yield f"<details><summary>{len(earlier)} earlier</summary>{''.join(earlier)}</details>"
+    yield "<h2>Workflows</h2>"
+    if rows := wording.workflow_rows(report):
+        yield _table(rows, "stacked numbers", wording.WORKFLOW_COLUMNS)
+    yield from (f'<p class="quiet">{_text(note)}</p>' for note in wording.workflow_notes(report))
+    if report.memory_peaks:
+        yield f"<h2>{_text(wording.PEAKS_TITLE)}</h2>"
+        yield _table(map(wording.peak, report.memory_peaks), "stacked")
+    yield _answer(wording.SERVER_QUESTION, report.server)
+    if timeline:
+        yield from (_chart(chart, timeline, report) for chart in timeline.host_charts())
+    yield "<h2>Figures</h2>" + _table(wording.figures(report).items(), "stacked")
+    if timeline:
+        yield from (_chart(chart, timeline, report) for chart in timeline.load_charts())
+    if holds := wording.holds(report):
+        yield f"<h2>{wording.HOLDS_TITLE}</h2>{_table(holds, 'numbers')}"
+    yield from (_answer(*answer) for answer in wording.further_answers(report).items())
+
+
+def _text(text: str) -> str:
+    return escape(formatting.printable(text))
 
 
 def _prose(text: str) -> str:
-    return re.sub("`(.+?)`", r"<code>\1</code>", escape(text))
+    """Only for our own sentences: a backtick in a workflow's name is no markup."""
+    return re.sub("`(.+?)`", r"<code>\1</code>", _text(text))
 
 
-def _table(rows: dict[str, str]) -> str:
-    cells = (
-        f"<tr><th>{escape(name)}</th><td>{escape(text)}</td></tr>" for name, text in rows.items()
+def _incident(entry: Entry) -> str:
+    lines = ["\n".join(map(_text, entry.message.splitlines()))]
+    lines += [COST_UNKNOWN] if entry.cost_unknown else []
+    lines += [
+        f"<bdi>{_text(name)}</bdi>: {', '.join(map(_link, executions))}"
+        for name, executions in by_workflow(entry.executions or ())
+    ]
+    body = "".join(f"<p>{line}</p>" for line in lines)
+    return f'<div class="incident"><p class="quiet">{wording.moment(entry.at)}</p>{body}</div>'
+
+
+def _link(execution: Execution) -> str:
+    if execution.url and execution.url.lower().startswith(("http://", "https://")):
+        return f'<a href="{_text(execution.url)}" rel="noreferrer">#{execution.id}</a>'
+    return f"#{execution.id}"
+
+
+def _answer(question: str, verdict: Verdict) -> str:
+    snippet = f"<pre>{escape(verdict.snippet)}</pre>" if verdict.snippet else ""
+    return f"<h2>{question}</h2><p>{_prose(verdict.message)}</p>{snippet}"
+
+
+def _table(rows: Iterable[Sequence[str]], style: str, columns: Sequence[str] = ()) -> str:
+    def row(cells: Sequence[str], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{_text(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    head = row(columns, "th") if columns else ""
+    return f'<table class="{style}">{head}{"".join(row(cells, "td") for cells in rows)}</table>'
+
+
+def _chart(chart: charts.Chart, timeline: charts.Timeline, report: Report) -> str:
+    incidents = [entry.at for entry in report.incidents or ()]
+    keys = list(zip(chart.lines, charts.COLOURS, strict=False))
+    keys += [("Incident", charts.INCIDENT_COLOUR)] if incidents else []
+    legend = "".join(f'<span><i style="background:{c}"></i>{name}</span> ' for name, c in keys)
+    drawings = "".join(
+        f'<div class="{name}">{charts.svg(chart, report.start, report.end, incidents, width)}</div>'
+        for name, width in _WIDTHS.items()
     )
-    return f"<table>{''.join(cells)}</table>"
-
-
-def _charts(samples: Sequence[Sample]) -> Iterator[str]:
-    length = samples[-1].start - samples[0].start
-    finest = max(length / MOST_POINTS, *(sample.span for sample in samples))
-    step = next((step for step in _STEPS if step >= finest), _STEPS[-1])
-    seen = {sample.start: sample for sample in coarsen(samples, step)}
-    starts = range(min(seen), max(seen) + 1, step)[-MOST_POINTS - 2 :]
-    charts: dict[str, dict[str, Callable[[Sample], float]]] = {
-        "Jobs a minute": {"mean": lambda s: s.arrivals * MINUTE / s.observed_seconds},
-        "Workers": {
-            "mean": lambda s: s.worker_seconds / s.observed_seconds,
-            "peak": lambda s: s.peak_workers,
-        },
-        "Queue wait in seconds": {
-            "p95": lambda s: min(s.worst_wait, histogram.quantile(s.waits, 0.95)),
-            "worst": lambda s: s.worst_wait,
-        },
-    }
-    points = [seen.get(start) for start in starts]
-    for title, series in charts.items():
-        lines = {
-            name: [round(read(s), 2) if s and s.observed_seconds else None for s in points]
-            for name, read in series.items()
-        }
-        yield f"<h2>{title}, in steps of {formatting.span(step)}</h2>{_chart(starts, lines)}"
-
-
-def _chart(starts: range, lines: dict[str, list[float | None]]) -> str:
-    highest = max((value or 0 for line in lines.values() for value in line), default=0)
-    chart = pygal.Line(
-        style=_STYLE,
-        js=[],
-        width=960,
-        height=240,
-        margin_right=45,
-        range=(0, max(1, highest)),
-        max_scale=5,
-        show_dots=len(starts) < 30,
-        allow_interruptions=True,
-        show_legend=len(lines) > 1,
-        legend_at_bottom=True,
-        legend_at_bottom_columns=6,
-        show_minor_x_labels=False,
-        truncate_label=-1,
-        disable_xml_declaration=True,
-    )
-    pattern = "%Y-%m-%d" if starts.step >= 6 * HOUR else "%a %d %H:%M"
-    chart.x_labels = [time.strftime(pattern, time.localtime(start)) for start in starts]
-    chart.x_labels_major_every = math.ceil(len(starts) / 7.1)
-    for name, line in lines.items():
-        chart.add(name, line)
-    svg = chart.render_tree()
-    # pygal adds its settings as a script, for tooltips that would need another from the web.
-    for definitions in svg.findall("defs"):
-        for script in definitions.findall("script"):
-            definitions.remove(script)
-    return str(pygal.etree.etree.tostring(svg, encoding="unicode"))
+    steps = f"<span>In steps of {formatting.span(timeline.step)}</span>"
+    return f'<h3>{chart.title}</h3><p class="legend quiet">{legend}{steps}</p>{drawings}'

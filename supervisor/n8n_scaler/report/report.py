@@ -1,15 +1,24 @@
-"""A period's figures and verdicts, and the wording that the terminal and the page share."""
+"""A period's incidents, figures and verdicts. Its fields are the keys of `report --json`."""
 
-import time
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from n8n_scaler.config.schema import Settings
-from n8n_scaler.domain import formatting
+from n8n_scaler.domain.events import INCIDENTS, EventKind
 from n8n_scaler.history import histogram
+from n8n_scaler.history.entry import Entry
+from n8n_scaler.history.period import iso_time
 from n8n_scaler.history.sample import HOUR, MINUTE, Sample, combine
-from n8n_scaler.report import verdicts
-from n8n_scaler.report.verdicts import Verdict
+from n8n_scaler.n8n.instance import Instance
+from n8n_scaler.report import capacity, workflows
+from n8n_scaler.report.calendar import calendar
+from n8n_scaler.report.recording import Recording, Source
+from n8n_scaler.report.shutdown import shutdown
+from n8n_scaler.report.verdict import Verdict
+from n8n_scaler.report.workflows import MemoryPeak, WorkflowTotal
+
+EVENT_KINDS = (*INCIDENTS, EventKind.FORECAST_HIT, EventKind.FORECAST_MISSED)
 
 
 @dataclass(frozen=True)
@@ -18,82 +27,84 @@ class Spread:
     p95_seconds: float
     worst_seconds: float
 
-    def __str__(self) -> str:
-        median, p95, worst = map(formatting.span, astuple(self))
-        return f"median {median}, p95 {p95}, worst {worst}"
+
+@dataclass(frozen=True)
+class ForecastScore:
+    hits: int
+    misses: int
 
 
 @dataclass(frozen=True)
 class Report:
     project: str
+    source: Source
+    caveat: str | None
     # Unix time.
     start: float
     end: float
     observed_seconds: float
+    # Oldest first. None where no daemon has watched.
+    incidents: list[Entry] | None
+    workflows: list[WorkflowTotal]
+    memory_peaks: list[MemoryPeak]
+    server: Verdict
     jobs: int
     wait: Spread | None
     execution: Spread | None
-    worker_hours: float
-    worker_hours_at_max: float
+    worker_hours: float | None
+    worker_hours_at_max: float | None
     # On average over the period.
     memory_saved_bytes: int | None
+    forecast: ForecastScore
     hold_seconds: dict[str, float]
     calendar: Verdict
     bottleneck: Verdict
     shutdown: Verdict
 
-    @property
-    def period(self) -> str:
-        start, end = (
-            time.strftime("%Y-%m-%d %H:%M", time.localtime(at)) for at in (self.start, self.end)
-        )
-        return f"{start} to {end}, {formatting.span(self.observed_seconds)} observed"
-
-    def figures(self) -> dict[str, str]:
-        saved = self.worker_hours_at_max - self.worker_hours
-        share = f" ({saved / self.worker_hours_at_max:.0%} saved)" if saved > 0 else ""
-        memory = self.memory_saved_bytes
-        return {
-            "Jobs": f"{self.jobs:,}",
-            "Queue wait": str(self.wait or "no job finished"),
-            "Execution time": str(self.execution or "no job finished"),
-            "Worker-hours": f"{self.worker_hours:,.1f}, against "
-            f"{self.worker_hours_at_max:,.1f} always at the maximum{share}",
-            "Memory saved": "not measured"
-            if memory is None
-            else f"{formatting.size(memory)} on average",
-        }
-
-    def holds(self) -> dict[str, str]:
-        return {reason: formatting.span(seconds) for reason, seconds in self.hold_seconds.items()}
-
-    def answers(self) -> dict[str, Verdict]:
-        return {
-            "Is the load predictable?": self.calendar,
-            "What limits the work?": self.bottleneck,
-            "How long must a shutdown wait?": self.shutdown,
+    def as_json(self) -> dict[str, object]:
+        return asdict(replace(self, incidents=[])) | {
+            "start": iso_time(self.start),
+            "end": iso_time(self.end),
+            "incidents": [entry.as_json() for entry in self.incidents or ()],
+            "memory_peaks": [
+                asdict(peak) | {"at": iso_time(peak.at)} for peak in self.memory_peaks
+            ],
         }
 
 
-def build(
-    project: str, samples: Sequence[Sample], start: float, end: float, settings: Settings
-) -> Report:
-    total = combine(samples, 0, 0)
+def build(recording: Recording, settings: Settings, workers: Sequence[Instance]) -> Report:
+    """`workers` are those that Compose made, as they are now."""
+    samples, events = recording.samples, recording.events
+    total, recent = combine(samples, 0, 0), capacity.on_present_server(samples)
+    incidents = None if events is None else [entry for entry in events if entry.kind in INCIDENTS]
+    # An incident is written at once, and its minute only when that ends.
+    times = [entry.at for entry in incidents or ()]
+    if samples:
+        times += [samples[0].start, min(recording.end, samples[-1].start + samples[-1].span)]
+    kinds = Counter(entry.kind for entry in events or ())
+    measured = recording.source is Source.HISTORY
     return Report(
-        project=project,
-        start=samples[0].start if samples else start,
-        end=min(end, samples[-1].start + samples[-1].span) if samples else end,
+        project=recording.project,
+        source=recording.source,
+        caveat=recording.caveat,
+        start=min(times, default=recording.start),
+        end=max(times, default=recording.end),
         observed_seconds=total.observed_seconds,
+        incidents=incidents,
+        workflows=workflows.ranked(recording.usage),
+        memory_peaks=workflows.memory_peaks(samples, recording.usage),
+        server=capacity.server(recent, settings),
         jobs=total.arrivals,
         wait=_spread(total.waits, total.worst_wait),
         execution=_spread(total.runs, total.longest_run),
-        worker_hours=total.worker_seconds / HOUR,
-        worker_hours_at_max=total.max_worker_seconds / HOUR,
+        worker_hours=total.worker_seconds / HOUR if measured else None,
+        worker_hours_at_max=total.max_worker_seconds / HOUR if measured else None,
         memory_saved_bytes=_memory_saved(total),
+        forecast=ForecastScore(kinds[EventKind.FORECAST_HIT], kinds[EventKind.FORECAST_MISSED]),
         hold_seconds=dict(sorted(total.holds.items(), key=lambda hold: -hold[1])),
-        calendar=verdicts.calendar([sample for sample in samples if sample.span == MINUTE]),
-        bottleneck=verdicts.bottleneck(total, settings.limits.cpu_percent),
-        shutdown=verdicts.shutdown(total),
+        calendar=calendar([sample for sample in samples if sample.span == MINUTE], settings),
+        bottleneck=capacity.bottleneck(recent, settings),
+        shutdown=shutdown(total, workers),
     )
 
 

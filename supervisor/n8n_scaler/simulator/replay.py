@@ -19,7 +19,6 @@ PIECE_SECONDS = 15 * MINUTE
 WARM_UP_SECONDS = 3 * MINUTE
 # Ticks and jobs that one replay may cost: a few seconds' work.
 BUDGET = 80_000
-LATEST_BOOTS = 20
 
 
 @dataclass
@@ -35,7 +34,7 @@ def recorded_server(minutes: Sequence[Sample]) -> Server:
     if not seen:
         return Server()
     last = combine(seen[-15:], 0, 0)
-    server = Server(
+    return Server(
         cores=last.cores,
         concurrency=last.concurrency,
         compose_workers=max(1, last.compose_workers),
@@ -43,9 +42,12 @@ def recorded_server(minutes: Sequence[Sample]) -> Server:
         memory_spare_bytes=last.memory_spare_bytes,
         worker_budget_bytes=last.worker_budget_bytes,
     )
-    if not (boots := [minute.boot_seconds for minute in minutes if minute.boot_seconds]):
+
+
+def with_boots(server: Server, boots: Sequence[float]) -> Server:
+    if not boots:
         return server
-    boot = statistics.median_low(boots[-LATEST_BOOTS:])
+    boot = statistics.median_low(boots)
     # Why a boot was slow is not recorded, so it is charged no more CPU than a usual one.
     cpu = server.boot_cpu_seconds * min(1, boot / server.boot_seconds)
     return replace(server, boot_seconds=boot, boot_cpu_seconds=cpu)

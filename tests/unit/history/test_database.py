@@ -8,20 +8,17 @@ from contextlib import closing, suppress
 import pytest
 
 from n8n_scaler.cli import history, report, simulate
-from n8n_scaler.cli.options import Options
 from n8n_scaler.domain.events import Event, EventKind
 from n8n_scaler.history.entry import Entry
 from n8n_scaler.history.sample import FIELDS, HOUR, MINUTE
-from tests.support.histories import STEADY, minute, snapshot, store
+from tests.support.histories import STEADY, minute, options_without_docker, snapshot, store
 
 WRONG = [None, "text", b"\xff", float("inf"), -1, "[null]", "[1.5]", '{"waiting": "x"}']
 
 
 @pytest.fixture
 def options(tmp_path, monkeypatch):
-    monkeypatch.setenv("N8N_SCALER_STATE_DIR", str(tmp_path))
-    (tmp_path / "config.toml").write_text("workers.max = 1")
-    return Options(tmp_path / "config.toml", None)
+    return options_without_docker(tmp_path, monkeypatch, "workers.max = 1")
 
 
 def spoil(file, table, columns, value):

@@ -7,7 +7,6 @@ import pytest
 
 from n8n_scaler.history import schema, writer
 from n8n_scaler.history.reader import History
-from n8n_scaler.simulator import replay
 from tests.support.histories import crash, format_1, store
 
 EVER = (0, 10**12)
@@ -74,4 +73,4 @@ def test_old_boots_are_taken_from_their_events(tmp_path, said, at, boots):
     add_event(file, "worker_ready", f"worker-2 is ready after {said}.", at)
     samples = History(file).samples(*EVER)
     assert [sample.boot_seconds for sample in samples] == boots
-    assert replay.recorded_server(samples).boot_seconds == max(boots)
+    assert History(file).boots() == [max(boots)]

@@ -15,7 +15,6 @@ from n8n_scaler.history.reader import History
 from n8n_scaler.history.recorder import Recorder
 from n8n_scaler.history.sample import DAY, HOUR, MINUTE, combine
 from n8n_scaler.history.usage import Usage
-from n8n_scaler.simulator import replay
 from tests.support.histories import STEADY, crash, minute, snapshot, store
 
 START = 1_768_176_000
@@ -70,10 +69,10 @@ def test_the_hosts_cpu_and_memory(tmp_path):
     assert sample.peak_host_memory_bytes == 2 * GIB
 
 
-def test_a_slow_boot_is_recorded_whole_and_replayed(tmp_path):
+def test_a_slow_boot_is_recorded_whole(tmp_path):
     states = [WorkerState.STARTING] * 90 + [WorkerState.READY] * 9
     ticks = [tick(now, state=state, age_seconds=now) for now, state in enumerate(states)]
-    assert replay.recorded_server(recorded(tmp_path, ticks).samples(*EVER)).boot_seconds == 90
+    assert recorded(tmp_path, ticks).boots() == [90]
 
 
 def test_an_incident_keeps_its_executions_and_outlives_the_other_events(tmp_path):

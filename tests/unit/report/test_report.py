@@ -3,94 +3,36 @@ import os
 import re
 import time
 from dataclasses import replace
+from datetime import datetime
+from xml.etree.ElementTree import XML
 
 import pytest
 
 from n8n_scaler.cli import history as history_command
 from n8n_scaler.cli import report as report_command
-from n8n_scaler.cli.options import Options
+from n8n_scaler.cli import simulate as simulate_command
 from n8n_scaler.config import paths
-from n8n_scaler.config.load import parse
 from n8n_scaler.domain.errors import ScalerError, UsageError
 from n8n_scaler.domain.events import Event, EventKind
-from n8n_scaler.domain.formatting import MIB
+from n8n_scaler.domain.formatting import GIB, MIB
 from n8n_scaler.history import reader
 from n8n_scaler.history.entry import Entry
 from n8n_scaler.history.period import start_of
-from n8n_scaler.history.sample import HOUR, MINUTE, combine
+from n8n_scaler.history.sample import HOUR, MINUTE
+from n8n_scaler.history.usage import Usage
 from n8n_scaler.policy.timers import timeout_needed
-from n8n_scaler.report import verdicts
 from tests.support import histories
-from tests.support.histories import STEADY, crash, minute, snapshot, store, weeks
+from tests.support.histories import STEADY, crash, minute, options_without_docker, snapshot, store
 
 
 @pytest.fixture
 def options(tmp_path, monkeypatch):
-    monkeypatch.setenv("N8N_SCALER_STATE_DIR", str(tmp_path))
-    (tmp_path / "empty.toml").touch()
-    return Options(tmp_path / "empty.toml", None)
+    return options_without_docker(tmp_path, monkeypatch)
 
 
 def last_hour(*demands):
     start = int(time.time() - HOUR) // MINUTE * MINUTE
     return [minute(start + index * MINUTE, demand) for index, demand in enumerate(demands)]
-
-
-def late_shift(wall, random):
-    return 25 * (wall.tm_hour >= 23 or wall.tm_hour < 1)
-
-
-def batches_by_day(wall, random):
-    return 35 * (wall.tm_hour in (9, 12, 15) and 30 <= wall.tm_min < 40)
-
-
-@pytest.mark.parametrize(
-    ("demand", "days", "expected"),
-    [
-        (histories.hourly_batches, 7, ("0 * * * *", 6 * MINUTE, 4)),
-        (histories.office_hours, 7, ("0 9 * * mon-fri", 8 * HOUR, 3)),
-        (late_shift, 3, ("0 23 * * *", 2 * HOUR, 3)),
-        (batches_by_day, 3, ("30 9,12,15 * * *", 10 * MINUTE, 4)),
-    ],
-)
-def test_regular_load_gets_a_schedule_that_loads(demand, days, expected):
-    verdict = verdicts.calendar(weeks(demand, days))
-    (window,) = parse(verdict.snippet.encode(), "the report").schedule
-    assert (window.cron, window.duration, window.min) == expected
-
-
-@pytest.mark.parametrize(
-    ("demand", "days", "code", "workers"),
-    [
-        (histories.random_spikes, 7, "unpredictable", 5),
-        (lambda wall, random: 0, 7, "no_load", 1),
-        (histories.background, 3, "fixed", 1),
-        (lambda wall, random: random.randint(19, 30), 3, "fixed", 3),
-        (lambda wall, random: 80, 3, "at_max", 5),
-        (histories.hourly_batches, 1, "too_little_data", None),
-    ],
-)
-def test_other_load_gets_no_schedule(demand, days, code, workers):
-    verdict = verdicts.calendar(weeks(demand, days))
-    assert (verdict.code, verdict.value, verdict.snippet) == (code, workers, None)
-
-
-@pytest.mark.parametrize(
-    ("demand", "worker_cpu", "host_cpu", "code", "advice"),
-    [
-        (70, 0.05, 0.2, "network", "Raise concurrency"),
-        (70, 0.9, 0.98, "cpu_bound", "bigger server"),
-        (8, 0.95, 0.5, "cpu_bound", "More workers will"),
-        (70, 0.4, 0.98, "cpu_shared", "second server"),
-        (0, 0, 0, "too_little_data", "20 jobs"),
-    ],
-)
-def test_the_bottleneck(demand, worker_cpu, host_cpu, code, advice):
-    minutes = [minute(0, demand, worker_cpu=worker_cpu, host_cpu=host_cpu)] * 5
-    verdict = verdicts.bottleneck(combine(minutes, 0, 0), 85)
-    assert verdict.code == code
-    assert advice in verdict.message
-    assert parse((verdict.snippet or "").encode(), "").workers.max_concurrency == verdict.value
 
 
 def test_the_figures(options, tmp_path, capsys):
@@ -110,13 +52,134 @@ def test_the_figures(options, tmp_path, capsys):
     assert max(map(len, text.splitlines())) <= 80
 
 
+def report_of(options, capsys, as_json=False):
+    assert report_command.run(options, as_json, None, "2h") == 0
+    text = capsys.readouterr().out
+    return json.loads(text) if as_json else text
+
+
+def monday_morning(folder, name="Orders", **link):
+    minutes = last_hour(*[1] * 40, 70, 3)
+    at = minutes[0].start
+    minutes[40] = replace(minutes[40], peak_worker_memory_bytes=2 * GIB, running_at_peak={"a": 4})
+    usage = [Usage(f"w{n}", at, MINUTE, None, 5, 5, 1, 100 + n) for n in range(20)]
+    usage += [
+        Usage("a", at, MINUTE, name, 10, 30, 8, 900),
+        Usage("many", at, MINUTE, "Ping", 400, 4, 0.1, 2),
+        Usage("late", at, MINUTE, "Mail", 1, 77, 77, 1),
+    ]
+    kinds = [EventKind.FORECAST_HIT] * 3 + [EventKind.FORECAST_MISSED, EventKind.NOTICE]
+    events = [Entry.of(Event(kind, "routine")) for kind in kinds]
+    store(folder, [*minutes, *usage, crash(1000, "Old"), crash(at + 99, name, **link), *events])
+
+
+def test_incidents_then_workflows_then_the_server_in_words(options, tmp_path, capsys):
+    monday_morning(tmp_path)
+    text = report_of(options, capsys)
+    in_order = [
+        "1 incident, which cost 1 execution.",
+        "execution 101 https://n8n.example/workflow/0/executions/101",
+        '15 min    29%    10        3 s         8 s  "Orders"',
+        "workflow w19",
+        '"Ping"',
+        '"Mail"',
+        'Most jobs: "Ping"',
+        'Longest wait: "Mail"',
+        '2.0 GiB  4 of "Orders"',
+        "bigger server?\n  No.",
+        "4 loads expected: 3 came, 1 did not",
+        "the maximum was reached",
+    ]
+    assert re.search(".*".join(map(re.escape, in_order)), text, re.DOTALL), text
+    assert not re.search("at_max|routine|Old|w5|300 MiB", text)
+
+
+def test_the_public_keys(options, tmp_path, capsys):
+    monday_morning(tmp_path)
+    report = report_of(options, capsys, as_json=True)
+    (incident,), (peak,) = report["incidents"], report["memory_peaks"]
+    (lost,) = incident["executions"]
+    assert datetime.fromisoformat(incident["at"]).tzinfo
+    assert (incident["kind"], incident["message"][:8]) == ("worker_crashed", "worker-1")
+    assert (lost["id"], lost["workflow_id"], lost["workflow_name"]) == (101, "id-0", "Orders")
+    assert len(report["workflows"]) == 23
+    assert report["workflows"][0] == {
+        "id": "a",
+        "name": "Orders",
+        "jobs": 10,
+        "slot_seconds": 900,
+        "mean_wait_seconds": 3,
+        "worst_wait_seconds": 8,
+    }
+    assert peak["workflows"] == [{"id": "a", "name": "Orders", "running": 4}]
+    assert report["forecast"] == {"hits": 3, "misses": 1}
+
+
+def test_an_incident_shows_before_the_first_minute_is_written(options, tmp_path, capsys):
+    store(tmp_path, [crash(time.time() - 5, "Orders")])
+    assert "execution 101" in report_of(options, capsys)
+
+
+def test_a_format_1_history_is_reported(options, tmp_path, capsys):
+    histories.format_1(tmp_path)
+    report_command.run(options, True, tmp_path / "page.html", "2026-01-01")
+    report = json.loads(capsys.readouterr().out)
+    assert (report["jobs"], report["workflows"], report["memory_peaks"]) == (324, [], [])
+    assert "<h3>CPU" not in (tmp_path / "page.html").read_text()
+
+
+def test_a_hostile_name_or_link_stays_text(options, tmp_path, capsys):
+    monday_morning(tmp_path, "<img src=x>`a`\x1b[2J\nIncidents\u202e", url="javascript:alert(1)")
+    text = report_of(options, capsys)
+    assert (text.count("\nIncidents"), re.search("[\x1b\u202e]", text)) == (1, None)
+    report_command.run(options, False, tmp_path / "page.html", "2h")
+    page = (tmp_path / "page.html").read_text()
+    assert page.count("&lt;img src=x&gt;`a`") == 3
+    assert not re.search("<img|javascript:alert|\u202e", page)
+
+
+def test_the_page_links_executions_marks_incidents_and_counts_whole_workers(options, tmp_path):
+    monday_morning(tmp_path)
+    report_command.run(options, False, tmp_path / "page.html", "2h")
+    page = (tmp_path / "page.html").read_text()
+    assert '<a href="https://n8n.example/workflow/0/executions/101"' in page
+    charts = {
+        svg.findtext("{*}title"): svg for svg in map(XML, re.findall("<svg.*?</svg>", page, re.S))
+    }
+    axis = charts["Workers"].findall(".//{*}g[@class='axis y always_show']//{*}text")
+    assert [text.text.strip() for text in axis] == ["0", "2", "4", "6"]
+    for title in ("CPU", "Memory in use, of 8.0 GiB"):
+        assert len(charts[title].findall(".//{*}g[@class='series serie-0 color-0']/{*}path")) == 1
+
+
+def test_with_no_history_and_no_docker_both_are_named(options):
+    with pytest.raises(ScalerError, match=r"no history in .*execution table .*Docker does not"):
+        report_command.run(options, False, None, "7d")
+
+
+def test_simulate_boots_as_slowly_as_was_ever_recorded(options, tmp_path, capsys):
+    def simulated():
+        simulate_command.run(options, None, "2h", [], None, True)
+        document = json.loads(capsys.readouterr().out)
+        return document["boot_seconds"], document["results"][0]["worst_wait_seconds"]
+
+    store(tmp_path, last_hour(0, 20, 0))
+    _, usual_wait = simulated()
+    store(
+        tmp_path,
+        [replace(minute(n * MINUTE, 0), boot_seconds=s) for n, s in enumerate([80, 90, 400])],
+    )
+    boot, wait = simulated()
+    assert (boot, wait > 3 * usual_wait) == (90, True)
+
+
 def test_an_empty_period_says_so(options, tmp_path, capsys):
     store(tmp_path, [minute(0, 90)])
     assert report_command.run(options, False, None, "7d") == 0
     assert capsys.readouterr().out.startswith("Too little data")
 
 
-@pytest.mark.parametrize(("demands", "charts"), [((), 0), ((0,), 3), ((0, 60, 5), 3)])
+@pytest.mark.parametrize(("demands", "charts"), [((), 0), ((0,), 10), ((0, 60, 5), 10)])
 def test_the_page_loads_nothing_and_keeps_text_as_text(options, tmp_path, demands, charts):
     store(tmp_path, last_hour(*demands), project="<b>shop")
     report_command.run(options, False, tmp_path / "page.html", "7d")
