@@ -77,7 +77,8 @@ def _options(
         str | None, typer.Option(metavar="NAME", help="The Compose project, if there are several.")
     ] = None,
     _version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
     ] = False,
 ) -> None:
     context.obj = Options(config, _parsed("--project", values.project, project))

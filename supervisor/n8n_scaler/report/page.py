@@ -78,6 +78,8 @@ def _sections(report: Report, samples: Sequence[Sample]) -> Iterator[str]:
     if rows := wording.workflow_rows(report):
         yield _table(rows, "stacked numbers", wording.WORKFLOW_COLUMNS)
     yield from (f'<p class="quiet">{_text(note)}</p>' for note in wording.workflow_notes(report))
+    if advice := wording.fair_order(report):
+        yield f"<h2>{wording.FAIR_ORDER_TITLE}</h2><p>{_text(advice)}</p>"
     if report.memory_peaks:
         yield f"<h2>{_text(wording.PEAKS_TITLE)}</h2>"
         yield _table(map(wording.peak, report.memory_peaks), "stacked")

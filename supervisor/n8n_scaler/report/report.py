@@ -18,7 +18,12 @@ from n8n_scaler.report.shutdown import shutdown
 from n8n_scaler.report.verdict import Verdict
 from n8n_scaler.report.workflows import MemoryPeak, WorkflowTotal
 
-EVENT_KINDS = (*INCIDENTS, EventKind.FORECAST_HIT, EventKind.FORECAST_MISSED)
+EVENT_KINDS = (
+    *INCIDENTS,
+    EventKind.FORECAST_HIT,
+    EventKind.FORECAST_MISSED,
+    EventKind.FAIR_ORDER_ADVICE,
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,8 @@ class Report:
     # Oldest first. None where no daemon has watched.
     incidents: list[Entry] | None
     workflows: list[WorkflowTotal]
+    # The latest time that a quiet workflow waited behind a backlog, unless the order is now fair.
+    fair_order_advice: Entry | None
     memory_peaks: list[MemoryPeak]
     server: Verdict
     jobs: int
@@ -62,7 +69,9 @@ class Report:
     shutdown: Verdict
 
     def as_json(self) -> dict[str, object]:
+        advice = self.fair_order_advice
         return asdict(replace(self, incidents=[])) | {
+            "fair_order_advice": advice and {"at": iso_time(advice.at), "message": advice.message},
             "start": iso_time(self.start),
             "end": iso_time(self.end),
             "incidents": [entry.as_json() for entry in self.incidents or ()],
@@ -82,6 +91,7 @@ def build(recording: Recording, settings: Settings, workers: Sequence[Instance])
     if samples:
         times += [samples[0].start, min(recording.end, samples[-1].start + samples[-1].span)]
     kinds = Counter(entry.kind for entry in events or ())
+    unfair = [entry for entry in events or () if entry.kind == EventKind.FAIR_ORDER_ADVICE]
     measured = recording.source is Source.HISTORY
     return Report(
         project=recording.project,
@@ -92,6 +102,7 @@ def build(recording: Recording, settings: Settings, workers: Sequence[Instance])
         observed_seconds=total.observed_seconds,
         incidents=incidents,
         workflows=workflows.ranked(recording.usage),
+        fair_order_advice=unfair[-1] if unfair and not settings.queue.fair else None,
         memory_peaks=workflows.memory_peaks(samples, recording.usage),
         server=capacity.server(recent, settings),
         jobs=total.arrivals,

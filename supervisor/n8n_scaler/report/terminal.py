@@ -35,6 +35,8 @@ def _lines(report: Report) -> Iterator[str]:
         yield from _table([wording.WORKFLOW_COLUMNS, *rows])
     for note in wording.workflow_notes(report):
         yield from _wrapped(note)
+    if advice := wording.fair_order(report):
+        yield from ("", wording.FAIR_ORDER_TITLE, *_wrapped(advice))
     if report.memory_peaks:
         yield from ("", wording.PEAKS_TITLE)
         yield from _table([wording.peak(peak) for peak in report.memory_peaks])

@@ -10,6 +10,7 @@ from n8n_scaler.report.verdict import Verdict
 from n8n_scaler.report.workflows import MemoryPeak, leading
 
 SERVER_QUESTION = "Do you need a bigger server?"
+FAIR_ORDER_TITLE = "Fair order is off, and would have helped"
 PEAKS_TITLE = "The largest worker's memory peaks, and what was running"
 HOLDS_TITLE = "What the scaler was doing between its actions"
 WORKFLOW_COLUMNS = ("Slot time", "Share", "Jobs", "Mean wait", "Worst wait", "Workflow")
@@ -33,6 +34,7 @@ _HOLDS: dict[str, str] = {
     Reason.STACK_STOPPED: "Standing by: the workers had been stopped",
     Reason.STACK_CHANGING: "Standing by: someone was changing the stack",
     Reason.QUEUE_PAUSED: "Standing by: someone had paused the queue",
+    Reason.OTHER_SCALER: "Standing by: another tool was changing the number of workers",
     Reason.PAUSED: "Standing by: scaling was paused",
     Reason.JOBS_STRANDED: "Waiting for jobs that an interrupted drain had left",
     Reason.QUEUE_UNREADABLE: "Waiting for Redis to answer",
@@ -96,6 +98,11 @@ def workflow_notes(report: Report) -> list[str]:
             "see, or ran under an earlier release."
         )
     return notes
+
+
+def fair_order(report: Report) -> str | None:
+    advice = report.fair_order_advice
+    return advice and f"{moment(advice.at)}: {advice.message}"
 
 
 def peak(peak: MemoryPeak) -> tuple[str, str, str]:

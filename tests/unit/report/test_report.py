@@ -115,6 +115,17 @@ def test_the_public_keys(options, tmp_path, capsys):
     assert report["forecast"] == {"hits": 3, "misses": 1}
 
 
+def test_fair_order_is_advised_only_while_it_is_off(options, tmp_path, capsys):
+    advice = [Event(EventKind.FAIR_ORDER_ADVICE, f'"{n}" waited.') for n in ("Old", "<i>Ping")]
+    store(tmp_path, [*last_hour(5), *map(Entry.of, advice)])
+    assert re.search('would have helped\n.*: "<i>Ping" waited', report_of(options, capsys))
+    report_command.run(options, True, tmp_path / "page.html", "2h")
+    assert json.loads(capsys.readouterr().out)["fair_order_advice"]["message"] == advice[1].message
+    assert "&lt;i&gt;Ping" in (tmp_path / "page.html").read_text()
+    options.config.write_text("queue.fair = true")
+    assert "waited." not in report_of(options, capsys)
+
+
 def test_an_incident_shows_before_the_first_minute_is_written(options, tmp_path, capsys):
     store(tmp_path, [crash(time.time() - 5, "Orders")])
     assert "execution 101" in report_of(options, capsys)
