@@ -51,15 +51,19 @@ def fixed_count(contender):
     return int(contender.removeprefix("fixed-")) if contender.startswith("fixed-") else None
 
 
-def play(stack, folder, load, contender):
-    """`contender` is a key of CONFIGS or RULES, or `fixed-N`."""
+def play(stack, folder, load, contender, code=False):
+    """`contender` is a key of CONFIGS or RULES, or `fixed-N`.
+
+    With `code`, each job ends in a Code node, which runs on its worker's external runner.
+    """
     fixed = fixed_count(contender)
     # Without the shared volume, which would cost the baselines 10 s at every boot.
-    stack.start(workers=fixed or 1, worker={"volumes": None}, timers=300)
+    stack.start(workers=fixed or 1, worker={"volumes": None}, timers=300, runner=code)
     stack.remove_compile_caches()
-    stack.burst(5 * (fixed or 1), 0.2, "plain")
+    kind = "compute" if load.jobs[0].cpu_seconds else "code" if code else "plain"
+    stack.burst(5 * (fixed or 1), 0.2, "code" if code else "plain")
     stack.executions.wait_done()
-    scale = compute_scale(stack) if load.jobs[0].cpu_seconds else 1
+    scale = compute_scale(stack) if kind == "compute" else 1
     stack.database.execute("DELETE FROM execution_entity")
     scaler, done = Scaler(stack.name, folder), threading.Event()
     with ThreadPoolExecutor(64) as pool:
@@ -68,20 +72,20 @@ def play(stack, folder, load, contender):
                 scaler.start(tomli_w.dumps({"workers": CONFIGS[contender]}))
             # The warm-up's CPU is no part of the load.
             time.sleep(3)
-            began = time.monotonic()
+            began, measured_from = time.monotonic(), time.time() + load.warm_up
             if contender in RULES:
                 overrides = pool.submit(follow_rule, stack, RULES[contender](), done)
-            sending = pool.submit(send, stack, load, scale, began, pool)
+            sending = pool.submit(send, stack, load, kind, scale, began, pool)
             # KEDA removes none within 300 s, so once the jobs are done its count is known.
             floor = None if contender == "keda" and load.seconds <= 300 else fixed or 1
-            usage = watch_workers(stack, load, began, sending, floor)
+            usage = watch_workers(stack, load, began, sending, floor, scaler)
         finally:
             done.set()
             scaler.close()
         if contender in RULES:
             overrides.result()
     wait_until(lambda: not any(stack.queue().values()), 600, "the queue to empty")
-    return measure(stack, load, *usage)
+    return measure(stack, load, measured_from, *usage)
 
 
 @functools.cache
@@ -97,10 +101,9 @@ def compute_scale(stack):
     return 3 / float(row["seconds"])
 
 
-def send(stack, load, scale, began, pool):
+def send(stack, load, kind, scale, began, pool):
     for job in load.jobs:
         time.sleep(max(0, began + job.arrival - time.monotonic()))
-        kind = "compute" if job.cpu_seconds else "plain"
         pool.submit(stack.load.send, round(job.seconds * scale, 3), kind)
 
 
@@ -115,31 +118,36 @@ def follow_rule(stack, rule, done):
             )
 
 
-def watch_workers(stack, load, began, sending, floor):
+def watch_workers(stack, load, began, sending, floor, scaler):
     """Returns the worker-seconds in the load's window, and the boots."""
     labels = [f"com.docker.compose.project={stack.name}", "com.docker.compose.service=worker"]
 
     def running():
         return {each["Id"] for each in stack.docker.api.containers(filters={"label": labels})}
 
+    total, counted, end = 0.0, began + load.warm_up, began + load.seconds
+    time.sleep(max(0, counted - time.monotonic()))
     first, seen = running(), set()
-    total, counted, end = 0.0, began, began + load.seconds
     while counted < end:
         time.sleep(SAMPLE_EVERY)
         workers, now = running(), time.monotonic()
         seen |= workers
         at_floor = floor in (None, len(workers))
         settled = sending.done() and at_floor and not any(stack.queue().values())
+        # A forecast may yet start workers inside the window.
+        settled = settled and not (scaler.daemon and scaler.status()["forecast"])
         until = end if settled else min(now, end)
         total, counted = total + len(workers) * (until - counted), until
     sending.result()
     return total, len(seen - first)
 
 
-def measure(stack, load, worker_seconds, boots):
-    waits = stack.executions.queue_waits()
+def measure(stack, load, measured_from, worker_seconds, boots):
+    early = sum(job.arrival < load.warm_up for job in load.jobs)
+    waits = stack.executions.queue_waits()[early:]
     (row,) = stack.sql(
-        'SELECT count(*), avg(extract(epoch FROM "stoppedAt" - "createdAt")) AS total'
+        'SELECT count(*), avg(extract(epoch FROM "stoppedAt" - "createdAt"))'
+        f' FILTER (WHERE "createdAt" >= to_timestamp({measured_from - 1})) AS total'
         " FROM execution_entity WHERE status = 'success'"
     )
     return Result(

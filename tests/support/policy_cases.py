@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from n8n_scaler.config.schema import Settings
+from n8n_scaler.config.schema import ScaleIn, Settings
 from n8n_scaler.domain.decision import Action
 from n8n_scaler.domain.formatting import GIB
 from n8n_scaler.domain.lifecycle import Goal, WorkerState
@@ -63,6 +63,7 @@ def outcome(decision):
 
 class Story:
     def __init__(self, concurrency=10, **sections):
+        sections = {"scale_in": ScaleIn(after=30.0)} | sections
         self.settings, self._state = Settings(**sections), PolicyState()
         self.snapshot = Snapshot(0, IDLE, host(), pool(*crew(0), concurrency=concurrency))
 

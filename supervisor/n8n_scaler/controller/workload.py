@@ -43,7 +43,9 @@ class Workload:
                 age = min(max(0.0, now - job.started_at), LONGEST_PLAUSIBLE_JOB)
                 self._running[job.id] = before.get(job.id, (job, clock - age))
         return tuple(
-            FinishedJob(max(0.0, (job.started_at or 0) - job.enqueued_at), clock - began)
+            FinishedJob(
+                max(0.0, (job.started_at or 0) - job.enqueued_at), clock - began, job.workflow_id
+            )
             for job_id, (job, began) in before.items()
             if job_id not in self._running
         )

@@ -1,5 +1,7 @@
 """The pace of the loop and of boots."""
 
+import math
+
 from n8n_scaler.domain.readings import HostReading
 from n8n_scaler.domain.snapshot import Snapshot
 from n8n_scaler.policy.members import is_booting
@@ -9,15 +11,24 @@ BUSY_TICK, IDLE_TICK = 0.25, 0.75
 HEAD_START = 0.7
 
 
-def free_turns(snapshot: Snapshot, host: HostReading) -> int:
+def boots_at_once(host: HostReading | None) -> int:
     """A boot keeps about two cores busy. Started together, none is ready until all are."""
+    return max(1, host.cores // 2) if host else 1
+
+
+def free_turns(snapshot: Snapshot, host: HostReading) -> int:
     head_start = HEAD_START * snapshot.workers.cost.boot_seconds
     booting = sum(
         # In a rollout, one that is down may have long to wait for its replacement.
         worker.age_seconds < head_start if worker.live else snapshot.rollout is None
         for worker in filter(is_booting, snapshot.workers.members)
     )
-    return max(0, max(1, host.cores // 2) - booting - host.boots_elsewhere)
+    return max(0, boots_at_once(host) - booting - host.boots_elsewhere)
+
+
+def forecast_lead(boots: int, host: HostReading | None, boot_seconds: float) -> float:
+    """How long before a burst that many boots must begin, to be over when it comes."""
+    return 2 + math.ceil(boots / boots_at_once(host)) * boot_seconds
 
 
 def schedule_lead(boot_seconds: float) -> float:

@@ -6,8 +6,11 @@ from n8n_scaler.domain import formatting
 from n8n_scaler.domain.decision import Action, Decision, Reason
 from n8n_scaler.domain.lifecycle import Goal, WorkerState
 from n8n_scaler.domain.worker import Worker
-from n8n_scaler.policy.context import DecisionContext
+from n8n_scaler.policy.context import DecisionContext, expectation
 from n8n_scaler.policy.members import is_available, is_booting, is_unresponsive
+
+# A worker that a forecast would start again within this many seconds is kept.
+NOT_WORTH_A_BOOT = 5.0
 
 
 def scale_in(context: DecisionContext) -> Decision | None:
@@ -28,8 +31,11 @@ def scale_in(context: DecisionContext) -> Decision | None:
         source = overrides.source if overrides.max is not None else "the maximum"
         return _drain(context, target, Reason.ABOVE_MAX, f"{source} allows {bounds.max}")
     remaining = (sum(worker.slots for worker in ready) - target.slots) // context.cost.concurrency
-    if context.wanted > remaining or context.queue.waiting:
+    slots_left = remaining * context.cost.concurrency
+    if context.state.slots_with_spare > slots_left or context.queue.waiting:
         return None
+    if (load := context.expected(NOT_WORTH_A_BOOT)) and context.slots_for(load) > slots_left:
+        return context.hold(Reason.FORECAST, f"{expectation(load)}.")
     left = context.state.keep_until(remaining + 1, context.settings) - context.snapshot.now
     if left > 0:
         delay = formatting.span(math.ceil(left))

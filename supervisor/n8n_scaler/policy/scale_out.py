@@ -9,7 +9,7 @@ from n8n_scaler.domain.readings import HostReading
 from n8n_scaler.policy import admission
 from n8n_scaler.policy.boots import free_turns
 from n8n_scaler.policy.bounds import default_max, serialises
-from n8n_scaler.policy.context import DecisionContext
+from n8n_scaler.policy.context import DecisionContext, expectation
 from n8n_scaler.policy.cpu import MOMENT
 from n8n_scaler.policy.members import can_be_taken_back, is_available
 from n8n_scaler.policy.worker_cpu import usable_cores
@@ -26,7 +26,7 @@ def take_back(context: DecisionContext) -> Decision | None:
     """A cordoned worker is running already, so only the maximum can speak against it."""
     if context.count < context.bounds.min:
         reason, why = Reason.BELOW_MIN, _why_minimum(context)
-    elif context.state.slots_wanted > context.slots:
+    elif context.missing_slots > 0:
         reason, why = _why_demand(context)
     else:
         return None
@@ -45,8 +45,7 @@ def scale_out(context: DecisionContext) -> Decision | None:
     since = context.state.abandoned_since
     abandoned = since is not None and snapshot.now - since > ABANDONED_WAIT and bounds.max > 0
     below_min = max(0, min(bounds.min - context.count, bounds.max - context.weight))
-    missing_slots = context.state.slots_wanted - context.slots
-    for_demand = missing_slots > 0 and context.count <= bounds.max
+    for_demand = context.missing_slots > 0 and context.count <= bounds.max
     if host is None or not (for_demand or below_min or abandoned):
         return None
     if snapshot.no_starts:
@@ -67,7 +66,7 @@ def scale_out(context: DecisionContext) -> Decision | None:
         # A limit that only denies us spare slots is no trouble yet.
         return refusal if context.queue.waiting else None
     reason, why = _why_demand(context)
-    return _add(context, host, reason, why, _widths(context, missing_slots)[: room.members])
+    return _add(context, host, reason, why, _widths(context)[: room.members])
 
 
 def wake_in_place_of_extra(context: DecisionContext) -> Decision | None:
@@ -92,6 +91,11 @@ def _why_minimum(context: DecisionContext) -> str:
 
 def _why_demand(context: DecisionContext) -> tuple[Reason, str]:
     queue, slots = context.queue, context.slots
+    if context.state.slots_wanted <= slots:
+        if (load := context.expected()) and context.slots_for(load) > slots:
+            return Reason.FORECAST, expectation(load)
+        spare = formatting.count(context.settings.workers.spare_slots, "slot")
+        return Reason.SPARE_SLOTS, f"{context.load}, and workers.spare_slots keeps {spare} free"
     if queue.waiting:
         total = formatting.count(slots, "slot")
         return Reason.BACKLOG, f"{context.load}, too many for {total}" if slots else context.load
@@ -158,7 +162,13 @@ def _refusal(context: DecisionContext, host: HostReading, room: admission.Room) 
             f"{load} but that is the default maximum for this server. "
             "Set workers.max to allow more.",
         )
-    return _brief_backlog(context)
+    return None if _is_wanted_ahead(context) else _brief_backlog(context)
+
+
+def _is_wanted_ahead(context: DecisionContext) -> bool:
+    """For spare slots or a forecast, which no job's wait has any bearing on."""
+    spare = context.settings.workers.spare_slots and context.state.slots_with_spare
+    return max(spare, context.slots_for(context.expected())) > context.slots
 
 
 def _brief_backlog(context: DecisionContext) -> Decision | None:
@@ -201,9 +211,9 @@ def _cpu_hold(context: DecisionContext, host: HostReading) -> Decision | None:
     )
 
 
-def _widths(context: DecisionContext, missing_slots: int) -> tuple[int, ...]:
+def _widths(context: DecisionContext) -> tuple[int, ...]:
     """The concurrency of each worker to add. Total slots stay within max workers' worth."""
-    usual, state = context.cost.concurrency, context.state
+    usual, state, missing_slots = context.cost.concurrency, context.state, context.missing_slots
     widest = context.settings.workers.max_concurrency or usual
     if state.worker_cpu.saturated or (state.trend.cpu_percent() or 0) > WIDE_CPU_PERCENT:
         widest = min(widest, usual)

@@ -9,13 +9,12 @@ from n8n_scaler.domain.lifecycle import WorkerState
 from n8n_scaler.domain.readings import QueueReading
 from n8n_scaler.domain.snapshot import Snapshot
 from n8n_scaler.domain.worker import Worker
+from n8n_scaler.policy.boots import boots_at_once
 from n8n_scaler.policy.cpu import HostCpu
 from n8n_scaler.policy.members import is_booting
 from n8n_scaler.policy.trend import Trend
 from n8n_scaler.policy.worker_cpu import WorkerCpu
 
-# Unless configured, the scale-in delay grows to at most this many times scale_in.after.
-LONGEST_DELAY_FACTOR = 4
 # A healthy worker with a free slot takes a job in milliseconds.
 STARVED_WAIT = 3.0
 NEAR_MEMORY_LIMIT = 0.85
@@ -46,8 +45,10 @@ class PolicyState:
     waiting_since: float | None = None
     # Since when jobs have waited, and none has run, while the only worker left is stopping.
     abandoned_since: float | None = None
-    # Slots that this host should have, and cooldowns[n] for n + 1 workers.
+    # Slots that this host should have for demand, and with workers.spare_slots free as well.
     slots_wanted: int = 0
+    slots_with_spare: int = 0
+    # cooldowns[n] is for n + 1 workers.
     cooldowns: tuple[Cooldown, ...] = ()
     health: Mapping[str, WorkerHealth] = field(default_factory=dict)
     worker_cpu: WorkerCpu = field(default_factory=WorkerCpu)
@@ -62,12 +63,15 @@ class PolicyState:
         if queue is None or queue.paused or queue.stranded or snapshot.blind:
             return PolicyState(trend, cpu, cooldowns=self.cooldowns, healed_at=self.healed_at)
         members, cost = snapshot.workers.members, snapshot.workers.cost
-        slots = trend.slots_wanted(queue.demand, cost.boot_seconds)
-        remote = snapshot.remote_workers * cost.concurrency + snapshot.remote_slots_more
+        slots_a_turn = cost.concurrency * boots_at_once(snapshot.host)
+        slots = trend.slots_wanted(queue.demand, cost.boot_seconds, slots_a_turn)
+        remote = remote_slots(snapshot)
         worker_cpu = self.worker_cpu.after(snapshot, trend.samples[-1].seconds)
         by_cpu = worker_cpu.workers_kept if trend.has_subsecond_jobs else worker_cpu.workers_wanted
         threads = by_cpu(snapshot, limit)
-        slots = max(0, slots - max(0, remote), threads * cost.concurrency)
+        slots = max(0, slots - remote, threads * cost.concurrency)
+        spare = settings.workers.spare_slots
+        with_spare = max(slots, trend.without_peaks(queue.demand) + spare - remote)
         host_known = snapshot.host is not None and snapshot.host.cpu_percent is not None
         states = {w.state for w in members if w.state.running or is_booting(w)}
         abandoned = states == {WorkerState.STOPPING} and queue.waiting > 0 and not queue.active
@@ -78,7 +82,8 @@ class PolicyState:
             known_since=_since(self.known_since, host_known, now),
             waiting_since=_since(self.waiting_since, queue.waiting > 0, now),
             slots_wanted=slots,
-            cooldowns=self._cooldowns(math.ceil(slots / cost.concurrency), now, settings),
+            slots_with_spare=with_spare,
+            cooldowns=self._cooldowns(math.ceil(with_spare / cost.concurrency), now, settings),
             health={
                 worker.name: self._health(worker, snapshot, queue, trend, settings)
                 for worker in members
@@ -89,9 +94,8 @@ class PolicyState:
         )
 
     def _cooldowns(self, workers: int, now: float, settings: Settings) -> tuple[Cooldown, ...]:
-        """Load that comes back after a gap will likely do so again: outwait such a gap."""
-        after, longest = settings.scale_in.after, settings.scale_in.max_after
-        longest = LONGEST_DELAY_FACTOR * after if longest is None else longest
+        """With scale_in.max_after, a gap after which load came back is outwaited next time."""
+        longest = settings.scale_in.max_after or 0.0
         workers = min(workers, MOST_WORKERS)
         renewed = []
         for cooldown in self.cooldowns[:workers]:
@@ -140,6 +144,11 @@ class PolicyState:
 
     def having_healed(self, now: float) -> "PolicyState":
         return replace(self, healed_at=(*self.healed_at[-9:], now))
+
+
+def remote_slots(snapshot: Snapshot) -> int:
+    usual = snapshot.remote_workers * snapshot.workers.cost.concurrency
+    return max(0, usual + snapshot.remote_slots_more)
 
 
 def _since(before: float | None, holds: bool, now: float) -> float | None:

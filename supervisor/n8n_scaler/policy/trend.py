@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from n8n_scaler.domain.snapshot import Snapshot
 
 CPU_WINDOW = 15.0
-# Slots are nearly full from this share on.
+# Slots are nearly full from this share on, unless demand is falling.
 NEARLY_FULL = 0.9
 RATE_WINDOWS = (3.0, 12.0)
 # Arrivals are a stream, not one burst, if five or more fall in this many of a window's slices.
 SLICES, STREAM_SLICES, STREAM_JOBS = 6, 3, 5
-# Slots kept free for the randomness of arrivals, in standard deviations.
-SAFETY = 1.0
+# A few seconds' trend is a rough guide, so it asks for at most this share of the next boots' slots.
+MOST_AHEAD = 0.7
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +56,11 @@ class Trend:
         return Trend((*kept, Sample(now, seconds, cpu, boots, arrived, left, demand, fenced)), last)
 
     def cpu_percent(self, seconds: float = CPU_WINDOW) -> float | None:
-        return _mean((sample.cpu_percent, sample.seconds) for sample in self._within(seconds))
+        """The time before the first reading counts as the calmest since, not as a burst now."""
+        readings = [(sample.cpu_percent, sample.seconds) for sample in self._within(seconds)]
+        calmest = min((percent for percent, _ in readings if percent is not None), default=None)
+        unseen = seconds - sum(lasted for _, lasted in readings)
+        return _mean([*readings, (calmest, max(0.0, unseen))])
 
     def boot_percent(self, seconds: float) -> float:
         return _mean((sample.boot_percent, sample.seconds) for sample in self._within(seconds)) or 0
@@ -74,14 +78,18 @@ class Trend:
         window = RATE_WINDOWS[0]
         return sum(sample.left - sample.arrived for sample in self._within(window)) / window
 
-    def slots_wanted(self, demand: int, boot_seconds: float) -> int:
-        """Enough for now, and for a steady stream until a worker started now is ready."""
+    def slots_wanted(self, demand: int, boot_seconds: float, slots_a_turn: int) -> int:
+        """Enough for now, and for a steady stream until a worker started now is ready.
+
+        `slots_a_turn` are those of the workers that can boot at the same time.
+        """
         if not demand:
             # Jobs too short to be seen still need a worker.
             return min(1, self.samples[-1].arrived)
-        demand = self._without_peaks(demand)
+        demand = self.without_peaks(demand)
         # A lone job is no sign of more to come, even where it fills a worker of concurrency 1.
-        wanted = math.floor(demand / NEARLY_FULL) + 1 if demand > 1 else 1
+        more_to_come = demand > 1 and self.drain_rate() <= 0
+        wanted = math.floor(demand / NEARLY_FULL) + 1 if more_to_come else demand
         for window in RATE_WINDOWS:
             if arriving := self._stream_rate(window):
                 leaving = sum(sample.left for sample in self._within(window)) / window
@@ -89,8 +97,9 @@ class Trend:
                 if leaving:
                     # By Little's law demand levels off once jobs leave as fast as they come.
                     growth = min(growth, demand * max(0.0, arriving / leaving - 1))
-                noise = SAFETY * math.sqrt(min(arriving * boot_seconds, demand + growth))
-                wanted = max(wanted, math.ceil(demand + growth + noise))
+                noise = math.sqrt(min(arriving * boot_seconds, demand + growth))
+                ahead = min(growth + noise, MOST_AHEAD * slots_a_turn)
+                wanted = max(wanted, math.ceil(demand + ahead))
         return wanted
 
     @property
@@ -100,8 +109,8 @@ class Trend:
         fenced = any(sample.fenced for sample in self._within(window))
         return fenced or self.turns_over(1.0, 1.0) or self.turns_over(1.0, window)
 
-    def _without_peaks(self, demand: int) -> int:
-        if not self.has_subsecond_jobs:
+    def without_peaks(self, demand: int) -> int:
+        if not demand or not self.has_subsecond_jobs:
             return demand
         recent = sorted(s.demand for s in self._within(RATE_WINDOWS[0]) if not s.fenced) or [demand]
         return max(1, min(demand, recent[len(recent) // 2]))

@@ -13,9 +13,10 @@ from n8n_scaler.domain.readings import FinishedJob, HostReading, QueueReading
 from n8n_scaler.domain.snapshot import Overrides, Snapshot
 from n8n_scaler.domain.worker import Worker, WorkerCost
 from n8n_scaler.history.sample import DAY
-from n8n_scaler.policy.boots import BUSY_TICK, IDLE_TICK
+from n8n_scaler.policy.boots import BUSY_TICK, IDLE_TICK, forecast_lead
 from n8n_scaler.policy.bounds import bounds
 from n8n_scaler.policy.decide import decide
+from n8n_scaler.policy.forecast.forecaster import Forecaster
 from n8n_scaler.policy.state import PolicyState
 from n8n_scaler.policy.trend import CPU_WINDOW
 from n8n_scaler.simulator.loads import Load
@@ -91,6 +92,7 @@ class ByPolicy:
         self._overrides = overrides
         self._watch = watch
         self._state = PolicyState()
+        self._forecaster = Forecaster()
         self._last_tick = -IDLE_TICK
         self._reported_jobs = 0
         self._cpu_seconds: dict[object, float] = {}
@@ -105,6 +107,10 @@ class ByPolicy:
 
     def act(self, world: World) -> float:
         snapshot = self._observe(world)
+        if self._settings.forecast.enabled:
+            demand = len(world.waiting) + world.active
+            self._forecaster.observe(world.now, demand, world.server.concurrency)
+            snapshot = replace(snapshot, expected=self._forecaster.expected(world.now))
         if not self._state.trend.samples:
             # The daemon was there before the load, and saw a quiet host.
             _, self._state = decide(replace(snapshot, now=-CPU_WINDOW), self._settings, self._state)
@@ -118,13 +124,17 @@ class ByPolicy:
         elif target and decision.action is Action.SCALE_OUT:
             world.take_back(target)
         world.signal_if_empty()
-        return self._pause(world, decision)
+        return self._pause(world, snapshot, decision)
 
-    def _pause(self, world: World, decision: Decision) -> float:
+    def _pause(self, world: World, snapshot: Snapshot, decision: Decision) -> float:
         states = [r.state for r in world.replicas if r.state is not WorkerState.PARKED]
         if world.waiting or world.active or any(s is not WorkerState.READY for s in states):
             return BUSY_TICK
         rest = world.next_arrival - world.now
+        rest = min(rest, max(IDLE_TICK, self._forecaster.next_news - world.now))
+        for load in snapshot.expected:
+            lead = forecast_lead(decision.bounds.max, None, snapshot.workers.cost.boot_seconds)
+            rest = min(rest, max(IDLE_TICK, load.in_seconds - lead))
         if len(states) > decision.bounds.min:
             rest = min(rest, IDLE_TICK)
         elif self._settings.schedule:

@@ -6,6 +6,8 @@ from random import Random
 from typing import NamedTuple
 
 WINDOW = 240
+# Of `recurring`, which comes five times and is measured over the last two.
+PERIOD = 150
 
 
 class Job(NamedTuple):
@@ -21,9 +23,9 @@ class Load:
     jobs: list[Job]
     # The window in which workers are counted.
     seconds: float
-    # For a piece of history: the seconds at its beginning that are played but not measured, how
-    # many like it the piece stands for, and the Unix time of its beginning.
+    # The seconds at its beginning that are played but not measured.
     warm_up: float = 0.0
+    # For a piece of history: how many like it the piece stands for, and its Unix time.
     weight: float = 1.0
     start: float = 0.0
 
@@ -81,6 +83,23 @@ def _minutely(random: Random) -> Iterable[Job]:
     return _lasting(random, arrivals, 6, 14)
 
 
+def _recurring(random: Random) -> Iterable[Job]:
+    starts = (20 + turn * PERIOD + random.uniform(-2, 2) for turn in range(5))
+    arrivals = [at for start in starts for at in _at_random(random, 100 / 3, start, 3)]
+    return _lasting(random, arrivals, 6, 14)
+
+
+def _steps(random: Random) -> Iterable[Job]:
+    rates = enumerate((0.5, 1, 2, 3, 2, 1))
+    arrivals = [at for step, rate in rates for at in _at_random(random, rate, 30 * step, 30)]
+    return (Job(at, min(55.0, 3 * random.paretovariate(1.5))) for at in arrivals)
+
+
+def _clumps(random: Random) -> Iterable[Job]:
+    clumps = ((8, 0, 5), (3, 48, 8), (6, 140, 10))
+    return _lasting(random, [at for each in clumps for at in _at_random(random, *each)], 4, 12)
+
+
 _RECIPES: dict[str, Callable[[Random], Iterable[Job]]] = {
     "rising": _rising,
     "agents": _agents,
@@ -92,10 +111,17 @@ _RECIPES: dict[str, Callable[[Random], Iterable[Job]]] = {
     "flood": _flood,
     "cpu-bound": _cpu_bound,
     "minutely": _minutely,
+    "steps": _steps,
+    "clumps": _clumps,
+    "recurring": _recurring,
 }
 NAMES = tuple(_RECIPES)
 
 
 def named(name: str, seed: int = 0) -> Load:
     """Another seed gives other jobs of the same shape."""
-    return Load(list(_RECIPES[name](Random(f"{name} {seed}"))), WINDOW)
+    jobs = list(_RECIPES[name](Random(f"{name} {seed}")))
+    if name == "recurring":
+        # From well before the workers for the fourth are started.
+        return Load(jobs, 5 * PERIOD - 30, warm_up=3 * PERIOD - 30)
+    return Load(jobs, WINDOW)

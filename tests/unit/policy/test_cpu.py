@@ -81,3 +81,11 @@ def test_the_minimum_is_restored_whatever_the_cpu():
 
 def test_an_unknown_cpu_does_not_block_scale_out():
     assert Story().at(0, queue=BACKLOG, workers=FULL, host=host(cpu=None)).action is OUT
+
+
+def test_a_burst_in_the_daemons_first_seconds_is_not_pegged():
+    story = Story()
+    story.at(0, host=host(cpu=50))
+    decisions = story.during(1, 4, queue=BACKLOG, workers=FULL, host=host(cpu=100))
+    assert {d.action for d in decisions} == {OUT}
+    assert story.during(5, 15)[-1].reason is Reason.CPU_PEGGED

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from n8n_scaler.config.schema import ScaleIn, Settings, Workers
 from n8n_scaler.domain.decision import Action, Blocker, Reason
+from n8n_scaler.domain.forecast import ExpectedLoad
 from n8n_scaler.domain.formatting import GIB
 from n8n_scaler.domain.lifecycle import Goal, WorkerState
 from n8n_scaler.domain.readings import QueueReading
@@ -44,6 +45,7 @@ def some_snapshot(random, now):
         host=rarely(None, reading),
         workers=pool(*(some_worker(random, number) for number in range(random.randint(1, 6)))),
         rollout=rarely("replacing worker-0"),
+        expected=rarely((ExpectedLoad(0, random.choice([-1, 9, 900]), 200, "every 5 min"),), ()),
         remote_workers=rarely(2, 0),
         database_free_connections=rarely(3),
         overrides=rarely(
@@ -69,6 +71,7 @@ def histories(draw):
         min=fewest,
         max=draw(st.none() | st.integers(max(1, fewest), 6)),
         max_concurrency=draw(st.sampled_from([None, 25, 200])),
+        spare_slots=draw(st.sampled_from([0, 0, 5, 500])),
         stuck_after=3.0,
     )
     config = Settings(workers=workers, scale_in=ScaleIn(after=draw(st.sampled_from([0.0, 2.0]))))

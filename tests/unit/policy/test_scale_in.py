@@ -35,16 +35,16 @@ def test_a_worker_is_drained_once_demand_has_fitted_in_fewer_for_a_while():
     assert (outcome(story.at(70)), story.at(70).target) == ((IN, Reason.SURPLUS), "extra-1")
 
 
-@pytest.mark.parametrize(("longest", "drained_at"), [(None, 200), (45.0, 195), (30.0, 180)])
+@pytest.mark.parametrize(("longest", "drained_at"), [(120.0, 200), (45.0, 195), (None, 180)])
 def test_load_that_came_back_after_a_gap_is_outwaited_next_time(longest, drained_at):
-    story = after_a_burst(scale_in=ScaleIn(max_after=longest))
+    story = after_a_burst(scale_in=ScaleIn(30.0, longest))
     story.during(101, 139, queue=IDLE, workers=crew(0, 0))
     story.during(140, 150, queue=jobs(active=14), workers=crew(7, 7))
     assert story.first(IN, 151, 400, queue=IDLE, workers=crew(0, 0)) == drained_at
 
 
 def test_a_long_quiet_brings_the_usual_delay_back():
-    story = after_a_burst()
+    story = after_a_burst(scale_in=ScaleIn(30.0, 120.0))
     story.during(101, 139, queue=IDLE)
     story.at(140, queue=jobs(active=14))
     story.during(141, 299, queue=IDLE)

@@ -12,6 +12,8 @@ from tests.support.policy_cases import (
     HOLD,
     OUT,
     Story,
+    crew,
+    host,
     jobs,
     outcome,
 )
@@ -32,3 +34,18 @@ def test_a_backlog_that_will_be_gone_before_a_boot_adds_nothing():
     story.at(1, queue=jobs(waiting=160, active=10))
     decision = story.at(2, queue=jobs(waiting=20, active=10), overrides=Overrides())
     assert outcome(decision) == (HOLD, Reason.BACKLOG_BRIEF)
+
+
+def test_nearly_full_slots_add_nothing_while_demand_falls():
+    story = Story()
+    story.during(0, 5, queue=jobs(active=20), workers=crew(10, 10), overrides=Overrides(max=2))
+    assert story.at(6, queue=jobs(active=19), overrides=Overrides()).action is HOLD
+    assert story.at(10).reason is Reason.NEARLY_FULL
+
+
+def test_a_steep_trend_asks_for_no_more_than_the_next_boot():
+    story = Story()
+    for second in range(4):
+        queue = replace(jobs(active=4 * second), arrivals=4 * second)
+        decision = story.at(second, queue=queue, host=host(cores=2))
+    assert decision.wanted == 2

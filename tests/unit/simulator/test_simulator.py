@@ -134,6 +134,13 @@ def test_every_job_runs_once_whatever_the_policy_does(bursts, lowest):
     assert (outcome.jobs, outcome.unstarted) == (len(jobs), 0)
 
 
+def test_a_recurring_burst_waits_no_longer_than_with_fixed_workers_at_far_less_cost():
+    load = loads.named("recurring")
+    ours, fixed_5 = (simulate(load, each, Server()) for each in (ByPolicy(SETTINGS), fixed(5)))
+    assert ours.mean_wait_seconds <= 1.2 * fixed_5.mean_wait_seconds
+    assert ours.worker_seconds <= 0.6 * fixed_5.worker_seconds
+
+
 def test_the_threshold_rule():
     rule = Threshold()
     steps = [(0, 6, 1), (5, 99, 2), (10, 99, 2), (20, 5, 3), (30, 0, 3), (40, 0, 1), (50, 99, 5)]

@@ -1,0 +1,1 @@
+"""Learns which bursts recur. Times here are Unix times, and always arguments."""
