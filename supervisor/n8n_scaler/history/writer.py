@@ -13,6 +13,7 @@ from n8n_scaler.history.sample import HOUR, MINUTE, Sample, coarsen
 from n8n_scaler.history.usage import Usage
 
 Record = Sample | Entry | Usage
+BUSY_MINUTE_BYTES = 500
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Retention:
     incident_bytes: int = 2_000_000
     # Rows by the minute, the hour and the day.
     usage_rows: tuple[int, int, int] = (10_000, 30_000, 62_000)
+    # Beyond this, fewer minutes are kept. It leaves room under 50 MB until the next pruning.
+    file_bytes: int = 47_000_000
 
 
 class DamagedError(Exception):
@@ -52,8 +55,9 @@ def append(file: Path, records: Sequence[Record], retention: Retention | None) -
                 # Each time, since a minute can bring thousands of rows.
                 usage_table.roll_up(connection, *(retention or Retention()).usage_rows)
             if retention:
-                _roll_up(connection, retention)
+                _roll_up(connection, retention.minutes)
                 _prune(connection, retention)
+                _fit(connection, retention.file_bytes)
     except sqlite3.DatabaseError as error:
         # The low byte is the primary code. SQLITE_ERROR is a table or column that is missing.
         code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
@@ -70,11 +74,22 @@ AND id <= (SELECT id FROM samples WHERE span = ?1 ORDER BY id DESC LIMIT 1 OFFSE
 """
 
 
-def _roll_up(connection: sqlite3.Connection, retention: Retention) -> None:
-    minutes = database.select_samples(connection, _BEYOND, MINUTE, retention.minutes)
+def _fit(connection: sqlite3.Connection, most_bytes: int) -> None:
+    """Busy minutes are large. Rolled up early, they lose only their detail."""
+    size, minutes = connection.execute(
+        "SELECT (page_count - freelist_count) * page_size,"
+        f" (SELECT count(*) FROM samples WHERE span = {MINUTE})"
+        " FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+    ).fetchone()
+    if size > most_bytes:
+        _roll_up(connection, max(0, minutes - (size - most_bytes) // BUSY_MINUTE_BYTES))
+
+
+def _roll_up(connection: sqlite3.Connection, minutes_kept: int) -> None:
+    minutes = database.select_samples(connection, _BEYOND, MINUTE, minutes_kept)
     if not minutes:
         return
-    connection.execute(f"DELETE FROM samples {_BEYOND}", (MINUTE, retention.minutes))
+    connection.execute(f"DELETE FROM samples {_BEYOND}", (MINUTE, minutes_kept))
     # The last roll-up may have stopped in the middle of an hour.
     same_hour = "WHERE span = ? AND start = ?"
     first_hour = (HOUR, minutes[0].start // HOUR * HOUR)

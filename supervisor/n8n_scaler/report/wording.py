@@ -102,7 +102,7 @@ def workflow_notes(report: Report) -> list[str]:
 
 def fair_order(report: Report) -> str | None:
     advice = report.fair_order_advice
-    return advice and f"{moment(advice.at)}: {advice.message}"
+    return f"{moment(advice.at)}: {advice.message}" if advice else None
 
 
 def peak(peak: MemoryPeak) -> tuple[str, str, str]:

@@ -96,8 +96,16 @@ def test_rolling_up_keeps_each_workflows_totals(tmp_path):
     assert history.usage(START + DAY / 2, START + 9 * DAY)[0].jobs == 180 * 2
 
 
+def test_a_file_at_its_limit_gives_up_detail_and_no_job(tmp_path):
+    for first in range(0, 2000, 100):
+        minutes = [minute(START + n * MINUTE, 70) for n in range(first, first + 100)]
+        file = store(tmp_path, minutes, retention=writer.Retention(file_bytes=300_000))
+    assert file.stat().st_size < 400_000
+    samples = History(file).samples(*EVER)
+    assert (combine(samples, 0, 0).arrivals, samples[-100:]) == (2000 * 300, minutes)
+
+
 def test_2000_workflows_stay_within_their_share_of_the_file(tmp_path):
-    """Of 50 MB, the samples and events take up to 40."""
     starts = [START + day * DAY for day in range(36)]
     starts += [starts[-1] + hour * HOUR for hour in range(1, 17)]
     starts += [starts[-1] + minutes * MINUTE for minutes in range(1, 8)]
