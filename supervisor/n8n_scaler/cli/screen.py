@@ -73,6 +73,9 @@ def _summary(status: Status) -> dict[str, str | Text]:
         "Memory": _memory(status.host),
         "Workers": _worker_count(status),
     }
+    if load := status.forecast:
+        when = f"in {formatting.span(load.in_seconds)}" if load.in_seconds else "now"
+        rows["Forecast"] = f"about {load.jobs:,} jobs {when}; they come {load.recurs}"
     if status.daemon.rollout is not None:
         rows["Rollout"] = status.daemon.rollout or "under way"
     return rows

@@ -81,7 +81,7 @@ class ScaleOut(Section):
 
 @dataclass(frozen=True)
 class ScaleIn(Section):
-    after: Duration = 30.0
+    after: Duration = 10.0
     max_after: Duration | None = None
 
 

@@ -163,6 +163,17 @@ class MainStatus:
 
 
 @dataclass(frozen=True)
+class ForecastStatus:
+    """The next load that is expected."""
+
+    # Unix time.
+    at: float
+    in_seconds: int
+    jobs: int
+    recurs: str
+
+
+@dataclass(frozen=True)
 class IncidentStatus:
     age_seconds: int
     kind: str
@@ -216,6 +227,7 @@ class Status:
     main: MainStatus | None
     workflows: tuple[WorkflowStatus, ...]
     incidents: tuple[IncidentStatus, ...]
+    forecast: ForecastStatus | None
     decision: DecisionStatus
     # A setting that would help right now.
     advice: str | None = None

@@ -15,6 +15,7 @@ from n8n_scaler.config.schema import Settings
 from n8n_scaler.controller import status
 from n8n_scaler.controller.fair_order import FairOrder
 from n8n_scaler.controller.fair_order_advice import FairOrderAdvice
+from n8n_scaler.controller.forecasts import Forecasts
 from n8n_scaler.controller.leftovers import Leftovers
 from n8n_scaler.controller.loss_watch import LossWatch
 from n8n_scaler.controller.observer import Observer
@@ -88,6 +89,7 @@ class Daemon:
         self.queue_repairs = QueueRepairs(observer, self.emit)
         self._leftovers, self._peers = Leftovers(observer, self._tell), Peers(observer, owner)
         self.other_scaler = OtherScaler(observer, self._tell)
+        self.forecasts = Forecasts(observer, self._tell)
         self._losses = LossWatch(observer, self._tell)
         self._outages = [Outages(role, observer, self._tell) for role in (Role.MAIN, Role.WEBHOOK)]
         # The latest, for `status`.
@@ -185,6 +187,7 @@ class Daemon:
             workers=workers.annotate(snapshot.workers),
             processors=snapshot.processors and processors.annotate(snapshot.processors),
             overrides=self.state.overrides(self._calendar.overrides(now, lead), now),
+            expected=() if self.mode is Mode.ASSIST else self.forecasts.follow(snapshot, now),
             rollout=rollout.step if rollout else None,
             no_starts=snapshot.no_starts or workers.start_blocker(snapshot.now),
             no_drains=self._no_drains(snapshot),

@@ -26,6 +26,7 @@ from n8n_scaler.domain.events import Event, EventKind, Level
 from n8n_scaler.domain.pool import Pool, Role
 from n8n_scaler.domain.snapshot import Snapshot
 from n8n_scaler.domain.worker import WorkerCost
+from n8n_scaler.history.database import FILE_NAME
 from n8n_scaler.history.recorder import Recorder
 from n8n_scaler.n8n.copies import differences
 from n8n_scaler.n8n.discovery import find_project
@@ -119,6 +120,7 @@ class Service:
             return
         daemon, control = assembled
         self._daemon, daemon.reload = daemon, self._reload
+        daemon.forecasts.history = paths.state_root() / daemon.project / FILE_NAME
         self._listen(daemon, self._settings, None)
         try:
             daemon.tick()

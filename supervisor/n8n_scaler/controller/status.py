@@ -10,6 +10,7 @@ from n8n_scaler.control.messages import (
     DatabaseStatus,
     DecisionStatus,
     ExecutionStatus,
+    ForecastStatus,
     HostStatus,
     IncidentStatus,
     MainStatus,
@@ -21,6 +22,7 @@ from n8n_scaler.control.messages import (
 from n8n_scaler.domain import formatting
 from n8n_scaler.domain.decision import Bounds, Decision
 from n8n_scaler.domain.events import Event
+from n8n_scaler.domain.forecast import ExpectedLoad
 from n8n_scaler.domain.health import Health
 from n8n_scaler.domain.readings import QueueReading
 from n8n_scaler.domain.snapshot import Snapshot
@@ -62,9 +64,15 @@ def describe(
             for event in incidents
             if (age := time.time() - event.at) < INCIDENT_SHOWN_FOR
         ),
+        forecast=next(map(_forecast, snapshot.expected), None),
         decision=DecisionStatus(decision.action, decision.reason, decision.message),
         advice=neighbor.advice if neighbor else None,
     )
+
+
+def _forecast(load: ExpectedLoad) -> ForecastStatus:
+    in_seconds = max(0, round(load.at - time.time()))
+    return ForecastStatus(round(load.at, 1), in_seconds, load.jobs, load.recurs)
 
 
 def _queue(queue: QueueReading | None) -> QueueStatus:

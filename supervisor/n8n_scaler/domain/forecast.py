@@ -11,5 +11,5 @@ class ExpectedLoad:
     in_seconds: float
     # Waiting or running at its peak, with the other load of that moment.
     jobs: int
-    # Why it is expected, to end a sentence: "every 5 min". It may hold a workflow's name.
+    # Why it is expected, to end a sentence: "every 5 min".
     recurs: str

@@ -19,6 +19,7 @@ from n8n_scaler.controller.status import describe
 from n8n_scaler.domain.decision import Reason
 from n8n_scaler.domain.errors import ScalerError
 from n8n_scaler.domain.events import Event, EventKind
+from n8n_scaler.domain.forecast import ExpectedLoad
 from n8n_scaler.domain.formatting import GIB
 from n8n_scaler.domain.health import Health
 from n8n_scaler.domain.lifecycle import WorkerState
@@ -367,6 +368,7 @@ def test_the_json_has_the_public_keys():
             {"id": "a1", "name": "Orders", "waiting": 4, "running": 3, "oldest_wait_seconds": 9.0}
         ],
         "incidents": [],
+        "forecast": None,
         "decision": {"action": "hold", "reason": "steady", "message": "Because of steady."},
     }
     assert status(daemon=DaemonStatus(False)).as_json()["daemon"] == {"running": False}
@@ -416,3 +418,10 @@ def test_watch_prints_json_lines_even_on_a_terminal(watching):
 def test_a_failure_of_the_first_reading_ends_watch(watching):
     with pytest.raises(ScalerError):
         watching(ScalerError("No stack."))
+
+
+def test_the_next_expected_load_is_shown():
+    load = ExpectedLoad(time.time() + 7200, 7195, 1200, "every 24 h")
+    assert "Forecast  about 1,200 jobs in 2 h; they come every 24 h" in screen(
+        status(expected=(load,))
+    )
