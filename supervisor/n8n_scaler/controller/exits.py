@@ -44,6 +44,7 @@ def check_exit(
     if delivery is Delivery.OUTLIVED and is_wrapped(container):
         drain.kill(context, container, replace(progress, work=Work()))
         return
+    before = progress
     if instance.role is Role.WORKER:
         progress = drain.examine(context, instance, progress).risking_work()
         busy = not progress.work.empty or container.status is Status.PAUSED
@@ -59,8 +60,10 @@ def check_exit(
     if idle and instance.role is Role.WEBHOOK:
         # It waits for each job that it queued, for good if it missed a job's end.
         idle = _oldest_job(context) > progress.busy_at + LOOK_EVERY
-    # It may have ended by itself while it was being looked at.
-    if (overdue or idle) and (current := context.runtime.inspect(container.id)) and current.running:
+    if not ((current := context.runtime.inspect(container.id)) and current.running):
+        # It ended while it was being looked at, so its log could not be read.
+        result.drain, result.note = before, None
+    elif overdue or idle:
         drain.kill(context, container, progress)
 
 
