@@ -1,6 +1,5 @@
 """Whether a worker that is told to stop gets to finish its executions."""
 
-import math
 from dataclasses import replace
 
 from n8n_scaler.doctor.facts import Facts
@@ -22,18 +21,11 @@ from n8n_scaler.n8n.instance import (
     SHUTDOWN_TIMEOUT,
     Instance,
 )
+from n8n_scaler.n8n.shutdown_timers import FORCED_EXIT_DELAY, grace_period
 from n8n_scaler.n8n.sizing import GRACE_MARGIN, advisable_timers
 from n8n_scaler.policy.timers import timeout_needed
-from n8n_scaler.runtime.container import DEFAULT_STOP_TIMEOUT
 
-# n8n forces its own exit this long after its timeout.
-FORCED_EXIT_DELAY = 2
 WHEN = "whenever `docker compose up -d`, `stop` or `down` stops it"
-
-
-def _grace(worker: Instance) -> float:
-    seconds = worker.container.stop_grace_period
-    return DEFAULT_STOP_TIMEOUT if seconds is None else math.inf if seconds < 0 else seconds
 
 
 def timers(facts: Facts) -> Findings:
@@ -59,7 +51,7 @@ def _both_timers(worker: Instance, facts: Facts) -> str:
 
 
 def _grace_period(worker: Instance, facts: Facts) -> Finding | None:
-    grace, timeout = _grace(worker), worker.shutdown_timeout
+    grace, timeout = grace_period(worker), worker.shutdown_timeout
     if grace > timeout + FORCED_EXIT_DELAY:
         return None
     unset = " is unset, so it" if worker.container.stop_grace_period is None else ""
@@ -77,7 +69,7 @@ def _grace_period(worker: Instance, facts: Facts) -> Finding | None:
 
 def _longest_execution(worker: Instance, facts: Facts) -> Finding | None:
     longest = facts.database.longest_execution
-    grace, timeout = _grace(worker), worker.shutdown_timeout
+    grace, timeout = grace_period(worker), worker.shutdown_timeout
     if longest is None or (grace > longest and timeout >= timeout_needed(longest)):
         return None
     cut_off = min(grace, timeout) <= longest
