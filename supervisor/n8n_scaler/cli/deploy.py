@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from n8n_scaler.cli.options import Options
@@ -14,7 +14,7 @@ from n8n_scaler.control.messages import Done, ReportFailedDeploy
 from n8n_scaler.controller import deploy_plan
 from n8n_scaler.controller.deploy_plan import Plan
 from n8n_scaler.domain.errors import ScalerError
-from n8n_scaler.domain.formatting import size
+from n8n_scaler.domain.formatting import MIB, size
 from n8n_scaler.domain.health import Health
 from n8n_scaler.n8n.backup import Backup
 from n8n_scaler.n8n.discovery import find_project
@@ -39,8 +39,7 @@ class _Deploy:
         self._files = self._runtime.project_files(self._stack.template.container)
         self._services = deploy_plan.services(self._stack, self._files)
         self._backup = Backup(self._runtime, self._stack.database, backup) if backup else None
-        # What a deploy that goes no further leaves behind, in words.
-        self._moved_tags = ""
+        self._moved_tags: dict[str, str | None] = {}
 
     def preview(self) -> int:
         if failure := self._files.preview_pull(self._services):
@@ -52,47 +51,50 @@ class _Deploy:
     def carry_out(self, yes: bool, force: bool) -> int:
         if failure := self._files.pull(self._services):
             say(f"Could not pull, so the images already here are used. {failure}")
-        if moved := deploy_plan.moved_tags(self._stack, self._files):
-            self._moved_tags = f"\n{moved_tags_warning(moved)}"
-        try:
-            plan = self._plan()
-        except ScalerError as error:
-            if moved:
-                with suppress(ScalerError), reaching_daemon(self._settings) as client:
-                    self._report(client, "checking the Compose file")
-            raise ScalerError(f"{error}{self._moved_tags}") from None
-        self._show(plan)
-        if not plan.units:
-            return 0
-        if plan.mains and not yes and not _confirmed():
-            raise ScalerError(
-                f"{'No container' if moved else 'Nothing'} was changed. To restart the main, "
-                f"answer yes or pass --yes.{self._moved_tags}"
-            )
-        with reaching_daemon(self._settings) as client:
-            return self._roll_out(client, plan, force)
+        self._moved_tags = deploy_plan.moved_tags(self._stack, self._files)
+        with ExitStack() as held:
+            with self._warning_of_moved_tags():
+                plan = self._agreed_plan(yes)
+                if not plan.units:
+                    return 0
+                client = held.enter_context(reaching_daemon(self._settings))
+                self._prepare(client, plan)
+            starting = self._step(client, "starting the rollout", NotStarted)
+            with self._warning_of_moved_tags(NotStarted), starting:
+                status = roll_out(client, deploy=True, force=force)
+            if status:
+                replaced = any(self._runtime.inspect(main.id) is None for main in plan.mains)
+                say(f"\n{way_back(plan, self._files, self._services, self._backup, replaced)}")
+        return status
 
     def _plan(self) -> Plan:
         return deploy_plan.plan(
             self._stack, self._files, lambda main: health_of(self._runtime, main) is Health.UP
         )
 
-    def _roll_out(self, client: Client, plan: Plan, force: bool) -> int:
+    def _agreed_plan(self, yes: bool) -> Plan:
+        try:
+            plan = self._plan()
+        except ScalerError:
+            if self._moved_tags:
+                with suppress(ScalerError), reaching_daemon(self._settings) as client:
+                    self._report(client, "checking the Compose file")
+            raise
+        self._show(plan)
+        if plan.mains and not yes and not _confirmed():
+            raise ScalerError("Nothing was changed. To restart the main, answer yes or pass --yes.")
+        return plan
+
+    def _prepare(self, client: Client, plan: Plan) -> None:
         require_no_rollout(client)
         if backup := self._backup:
             say(f"Backing up the database {backup.database}.")
             with self._step(client, "backing up the database"):
                 written = backup.write()
-            say(f"Wrote {backup.file} ({size(written) if written >= 2**20 else 'under 1 MiB'}).")
+            say(f"Wrote {backup.file} ({size(written) if written >= MIB else 'under 1 MiB'}).")
         with self._step(client, "preparing the new containers"):
             self._stop_crash_loops(plan)
             self._files.stage(plan.olds)
-        with self._step(client, "starting the rollout", NotStarted):
-            status = roll_out(client, deploy=True, force=force)
-        if status:
-            replaced = any(self._runtime.inspect(main.id) is None for main in plan.mains)
-            say(f"\n{way_back(plan, self._files, self._services, backup, replaced)}")
-        return status
 
     def _stop_crash_loops(self, plan: Plan) -> None:
         """The daemon replaces a main that is ready or stopped, and this one is never either."""
@@ -111,9 +113,18 @@ class _Deploy:
             yield
         except failure as error:
             self._report(client, doing)
-            raise ScalerError(
-                f"{error}\nThe deploy has stopped while {doing}.{self._moved_tags}"
-            ) from None
+            raise failure(f"{error}\nThe deploy has stopped while {doing}.") from None
+
+    @contextmanager
+    def _warning_of_moved_tags(self, failure: type[ScalerError] = ScalerError) -> Iterator[None]:
+        """They are what a deploy that goes no further leaves behind."""
+        try:
+            yield
+        except (failure, KeyboardInterrupt) as error:
+            if not self._moved_tags:
+                raise
+            cause = str(error).replace("Nothing was changed", "No container was changed")
+            raise ScalerError(f"{cause}\n{moved_tags_warning(self._moved_tags)}") from None
 
     def _report(self, client: Client, doing: str) -> None:
         """Without the error's own text, in which Compose may quote a new secret."""

@@ -9,7 +9,7 @@ from n8n_scaler.runtime.interface import ProjectFiles
 
 
 def moved_tags_warning(moved: Mapping[str, str | None]) -> str:
-    """`moved` has each tag with the id of the image that still runs, if that is here."""
+    """`moved` has each tag with the id of the image to move it back to, if there is one."""
     lines = [
         f"A pull has moved the tag {' and '.join(moved)} to a new image. The next "
         "`docker compose up -d` would switch to it without waiting for running executions."
@@ -49,7 +49,7 @@ def way_back(
             ]
         )
     numbered = (f"{number}. " + "\n   ".join(step) for number, step in enumerate(steps, 1))
-    return "\n".join(["To go back to what ran before:", *numbered])
+    return "\n".join(["If you need to go back to what ran before:", *numbered])
 
 
 def _old_images(plan: Plan, files: ProjectFiles) -> Iterator[str]:

@@ -86,13 +86,18 @@ def services(stack: Stack, files: ProjectFiles) -> list[str]:
 
 
 def moved_tags(stack: Stack, files: ProjectFiles) -> dict[str, str | None]:
-    """The pulled tags that no longer name what runs, each with the id of that, if it is here."""
+    """The pulled tags that no longer name what runs, each with the id of that.
+
+    The id is None where moving the tag back would downgrade a main that has been upgraded.
+    """
+    upgraded = {main.container.image_id for main in stack.mains}
     moved: dict[str, str | None] = {}
     for container in _by_service(_units(stack, files)).values():
         definition = files.definition(container.service)
         differs = definition.image_id not in (None, container.image_id)
         if definition.pulled and definition.image == container.image and differs:
-            moved[container.image] = files.image_of(container)
+            too_late = definition.image_id in upgraded
+            moved[container.image] = None if too_late else files.image_of(container)
     return moved
 
 
