@@ -59,14 +59,14 @@ class Forecasts:
     def follow(self, snapshot: Snapshot, now: float) -> tuple[ExpectedLoad, ...]:
         """`now` is Unix time."""
         queue = snapshot.queue
-        if not self._observer.settings.forecast.enabled or not queue:
+        if not self._observer.settings.forecast.enabled or not queue or queue.paused:
             return ()
         self._take_findings(now)
         self._study_if_due(snapshot, now)
         if not 0 <= now - self._read_at <= LONGEST_GAP:
             self._forecaster.resume(now)
         self._read_at, concurrency = now, snapshot.workers.cost.concurrency
-        for outcome in self._forecaster.observe(now, queue.demand, concurrency):
+        for outcome in self._forecaster.observe(now, queue.demand, concurrency, queue.fenced):
             self._tell(_event(outcome))
         return self._forecaster.expected(now)
 

@@ -109,7 +109,7 @@ class ByPolicy:
         snapshot = self._observe(world)
         if self._settings.forecast.enabled:
             demand = len(world.waiting) + world.active
-            self._forecaster.observe(world.now, demand, world.server.concurrency)
+            self._forecaster.observe(world.now, demand, world.server.concurrency, world.fenced)
             snapshot = replace(snapshot, expected=self._forecaster.expected(world.now))
         if not self._state.trend.samples:
             # The daemon was there before the load, and saw a quiet host.
@@ -183,7 +183,14 @@ class ByPolicy:
                 percent["boots"] / server.cores,
             ),
             workers=Pool(
-                Role.WORKER, workers, WorkerCost(server.concurrency, server.worker_budget_bytes)
+                Role.WORKER,
+                workers,
+                WorkerCost(
+                    server.concurrency,
+                    server.worker_budget_bytes,
+                    # As the daemon learns it. A replayed history may have slow boots.
+                    boot_seconds=min(60.0, max(5.0, server.create_seconds + server.boot_seconds)),
+                ),
             ),
             finished_jobs=seen,
             overrides=self._overrides(now),

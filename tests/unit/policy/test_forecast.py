@@ -75,10 +75,16 @@ def test_jitter_is_allowed_for(period, jitter):
 def test_a_pattern_outlives_one_miss_and_not_two():
     days = Days()
     assert days.bursts(300, 600, 900, 1500)[-1]
-    assert days.until(1900)[0].at == 2100
-    assert not days.until(2200)
+    assert not days.until(1900)
     told = [(each.hit, each.given_up) for each in days.outcomes]
-    assert told == [(False, False), (True, False), (False, False), (False, True)]
+    assert told == [(False, False), (True, False), (False, True)]
+
+
+def test_three_hits_make_up_for_a_miss():
+    days = Days()
+    days.bursts(300, 600, 900, 1500, 1800, 2100)
+    assert days.until(2500)[0].at == 2700
+    assert not days.until(2800)
 
 
 def test_two_patterns_are_told_apart_and_add_up_where_they_meet():
@@ -116,7 +122,7 @@ def test_random_bursts_are_rarely_expected(gap):
     for _ in range(500):
         at += 25 + random.expovariate(1 / gap)
         days.bursts(at, jobs=random.randint(30, 60))
-    assert sum(not outcome.hit for outcome in days.outcomes) <= 50
+    assert sum(not outcome.hit for outcome in days.outcomes) <= 35
 
 
 def test_a_burst_is_measured_on_top_of_a_steady_load():
@@ -165,3 +171,12 @@ def test_a_daily_pattern_goes_over_to_the_trigger_that_explains_it():
     days.forecaster.follow({"weekdays": tuple(firings)}, days.now)
     days.bursts(firings[4])
     assert days.next.at == firings[5]
+
+
+def test_jobs_that_pile_up_behind_a_fence_are_no_burst():
+    forecaster = Forecaster()
+    for start in (300, 600, 900):
+        for second, demand in enumerate((1, 20, 25, 1, 1)):
+            forecaster.observe(start + second, demand, 10, fenced=second == 1)
+    forecaster.observe(950, 1, 10)
+    assert not forecaster.expected(950)

@@ -10,14 +10,17 @@ from n8n_scaler.policy.forecast import search
 from n8n_scaler.policy.forecast.bursts import APART, LONGEST_RISE, STEEP, Burst, BurstDetector
 from n8n_scaler.policy.forecast.patterns import REMEMBERED, Pattern, Timetable, Zone
 
-MISSES_ALLOWED = 2
+# A second miss ends a pattern, unless this many hits have come between. Chance has hits too.
+HITS_TO_RECOVER = 3
 MOST_PATTERNS, MOST_UNEXPLAINED, MOST_EXPECTED = 64, 200, 4
 LONGEST_LEAD = 120.0
+# Seconds in which workers clear what has piled up behind a fence.
+CATCHING_UP = 2.0
 # A burst this many times its usual size has another in it.
 OVERSIZED = 1.5
 # The most that a new pattern may be owed to chance. A false one idles a few workers for some
-# minutes, so for hours after one has been given up the next must be all but certain.
-CHANCE, WARY_CHANCE, WARY_FOR = 0.04, 0.0005, 3 * 3600.0
+# minutes, so for hours after a miss the next must be all but certain.
+CHANCE, WARY_CHANCE, WARY_FOR = 0.03, 0.0005, 3 * 3600.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +39,7 @@ class Forecaster:
         self.patterns: list[Pattern] = []
         self._latest: deque[Burst] = deque(maxlen=REMEMBERED)
         self._zones = zones
-        self._wary_until = -math.inf
+        self._wary_until = self._fenced_at = -math.inf
         self._timetables: Mapping[str, Timetable] = {}
         self._detector = BurstDetector()
         self._unexplained: list[Burst] = []
@@ -52,7 +55,13 @@ class Forecaster:
         """Until then, nothing changes unless demand does."""
         return min(self._detector.rising_since, self._agenda[0][0] if self._agenda else math.inf)
 
-    def observe(self, now: float, demand: int, concurrency: int) -> list[Outcome]:
+    def observe(
+        self, now: float, demand: int, concurrency: int, fenced: bool = False
+    ) -> list[Outcome]:
+        # Or the drain that follows a miss would supply the burst that keeps the pattern alive.
+        self._fenced_at = now if fenced else self._fenced_at
+        if 0 <= now - self._fenced_at < CATCHING_UP:
+            return []
         burst = self._detector.add(now, demand, concurrency)
         outcomes = self.learn(burst) if burst else []
         # A burst is dated back to where its rise began.
@@ -108,7 +117,7 @@ class Forecaster:
         for pattern, due in claims.items():
             if abs(due - burst.start) <= pattern.reach:
                 outcomes.append(Outcome(pattern.jobs, pattern.recurs, hit=True))
-                pattern.misses = 0
+                pattern.hits_owed = max(0, pattern.hits_owed - 1)
                 # A shared burst begins with the earliest, and tells nothing of the others' time.
                 if due <= min(claims.values()) + search.PRECISION:
                     share = min(OVERSIZED, burst.jobs / usual) * pattern.jobs
@@ -123,8 +132,8 @@ class Forecaster:
         """Every burst that began before that time has been learnt."""
         outcomes = []
         while self._agenda and self._agenda[0][0] < until and (late := self._overdue(until)):
-            late.misses += 1
-            given_up = late.misses >= MISSES_ALLOWED
+            given_up, late.hits_owed = late.hits_owed > 0, HITS_TO_RECOVER
+            self._wary_until = late.due[0] + WARY_FOR
             outcomes.append(Outcome(late.jobs, late.recurs, hit=False, given_up=given_up))
             if given_up:
                 self._give_up(late)
@@ -159,7 +168,6 @@ class Forecaster:
     def _give_up(self, pattern: Pattern) -> None:
         self.patterns.remove(pattern)
         self._sort_agenda()
-        self._wary_until = max(pattern.due) + WARY_FOR
         if pattern.period > WARY_FOR:
             # A working day's bursts may yet prove to be weekly.
             self._unexplained = sorted({*self._unexplained, *pattern.first, *pattern.seen})

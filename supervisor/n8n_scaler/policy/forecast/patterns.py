@@ -56,7 +56,8 @@ class Pattern:
     trigger: str | None = None
     # Seconds from that trigger's firing to each burst.
     lags: list[float] = field(default_factory=list)
-    misses: int = 0
+    # Until it has had this many more hits, a miss ends it.
+    hits_owed: int = 0
     # When it is due. After a clock change that is two times, until one has proved right.
     due: tuple[float, ...] = ()
     # Seconds by which it may be early or late.

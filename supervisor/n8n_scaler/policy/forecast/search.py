@@ -18,7 +18,7 @@ from n8n_scaler.policy.forecast.patterns import (
 
 SHORTEST_PERIOD, LONGEST_PERIOD = 25.0, 7 * 86400.0 + 120
 # At about a minute a second occurrence earns one try, which costs less than keeping the workers.
-MINUTELY = (50.0, 70.0)
+MINUTELY, MINUTELY_CHANCE = (50.0, 65.0), 0.01
 # Bursts are alike if neither is more than this many times the other.
 ALIKE = 2.5
 # The periods over which other bursts are counted, and the bursts that count in any case.
@@ -57,8 +57,8 @@ def by_interval(bursts: Sequence[Burst], zones: Sequence[Zone], chance: float) -
                 chain = _chain(starts, index)
                 if _chance(starts, [starts[each] for each in chain]) <= chance:
                     period = (now - starts[chain[0]]) / (len(chain) - 1)
-                    misses = int(len(chain) < 3)
-                    return Pattern([view[each] for each in chain], period, misses=misses)
+                    owed = int(len(chain) < 3)
+                    return Pattern([view[each] for each in chain], period, hits_owed=owed)
     return None
 
 
@@ -90,7 +90,8 @@ def _chance(starts: Sequence[float], chain: Sequence[float]) -> float:
     period, now = sum(gaps) / len(gaps), chain[-1]
     if len(chain) < 3:
         minutely = MINUTELY[0] <= period <= MINUTELY[1]
-        return 0.0 if minutely and not _others(starts, chain, now - JUDGED_OVER * period) else 1.0
+        alone = not _others(starts, chain, now - JUDGED_OVER * period)
+        return MINUTELY_CHANCE if minutely and alone else 1.0
     since = max(starts[0], now - JUDGED_OVER * period)
     rate = _others(starts, chain, since) / (now - since)
     if len(starts) > LATEST:
@@ -99,7 +100,9 @@ def _chance(starts: Sequence[float], chain: Sequence[float]) -> float:
     error = max(PRECISION, *(abs(after - before) for before, after in pairwise(gaps)))
     # Each burst within the last period was one more try.
     tries = 1 + rate * period
-    return tries**2 * (2 * error * rate) ** (len(chain) - 2)
+    # A longer chain had more freedom, since its period was fitted anew at each step.
+    steps = len(chain) - 2
+    return tries**2 * steps**3 * (2 * error * rate) ** steps
 
 
 def _others(starts: Sequence[float], chain: Sequence[float], since: float) -> int:
