@@ -7,6 +7,8 @@ import pytest
 from tests.support.containers import environment_of
 from tests.support.environment import N8N_IMAGE
 from tests.support.invariants import EAGER, capacity_never_below, layout, wait_for_layout
+from tests.support.printed import run_printed
+from tests.support.registry import broken_registry
 from tests.support.stack import STORES
 from tests.support.timers import each_timer
 from tests.support.waiting import wait_until
@@ -62,8 +64,9 @@ def test_an_upgrade_goes_main_then_processors_then_workers(stack, next_version, 
     stores = stack.ids("postgres", "redis")
     scaler.start(EAGER)
     for service in ("main", "webhook", "worker"):
-        stack.definition["services"][service]["image"] = next_version
+        stack.definition["services"][service] |= {"image": next_version, "pull_policy": "never"}
         stack.change(service, NEW_SETTING="a-private-value")
+    stack.definition["services"]["runner"]["pull_policy"] = "never"
     stack.change("runner", NEW_SETTING="a-private-value")
     scaler.secrets.append("a-private-value")
 
@@ -72,10 +75,15 @@ def test_an_upgrade_goes_main_then_processors_then_workers(stack, next_version, 
     assert declined.returncode == 1
     for words in ("-> 9.9.9", "NEW_SETTING", "short outage", "back it up"):
         assert words in declined.stdout
+    assert scaler.run("deploy", "--dry-run", check=True).stdout.startswith(declined.stdout)
     assert stack.ids() == before
 
     stack.burst(3, 20, "code")
-    scaler.run("deploy", "--yes", check=True)
+    backup = scaler.folder / "n8n.dump"
+    assert (
+        "The main was down for" in scaler.run("deploy", "-y", "--backup", backup, check=True).stderr
+    )
+    assert backup.read_bytes().startswith(b"PGDMP")
     stack.assert_nothing_lost()
     made = [stack.container(service) for service in ("main", "webhook", "worker", "runner")]
     assert made == sorted(made, key=lambda container: container.attrs["Created"])
@@ -128,8 +136,35 @@ def images(containers):
 
 def upgrade(stack, image):
     for service in ("main", "worker"):
-        stack.definition["services"][service]["image"] = image
+        stack.definition["services"][service] |= {"image": image, "pull_policy": "never"}
     stack.write()
+
+
+@pytest.mark.long
+def test_a_failed_upgrade_is_an_incident_and_the_printed_way_back_works(stack, scaler):
+    stack.start(timers=300)
+    scaler.start(EAGER)
+    stack.burst(2)
+    stack.assert_nothing_lost()
+    with broken_registry(stack) as registry:
+        for service in ("main", "worker"):
+            stack.definition["services"][service]["image"] = registry.image
+        stack.write()
+
+        failed = scaler.run("deploy", "--yes", "--backup", "n8n.dump")
+        assert failed.returncode == 1
+        assert f"For main, set  image: {N8N_IMAGE} " in failed.stderr
+        assert "rollout_failed" in scaler.run("history", "--problems").stdout
+        assert registry.image not in scaler.run("doctor").stdout
+
+        stack.database.execute("ALTER TABLE execution_entity RENAME TO migrated")
+        upgrade(stack, N8N_IMAGE)
+        run_printed(failed.stderr)
+        stack.wait_serving()
+        stack.wait_workers(1)
+        stack.burst(2)
+        stack.assert_nothing_lost()
+        assert "Nothing to deploy" in scaler.run("deploy", check=True).stdout
 
 
 @each_timer

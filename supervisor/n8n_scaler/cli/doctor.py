@@ -9,8 +9,9 @@ import typer
 
 from n8n_scaler.cli.options import Options
 from n8n_scaler.doctor import Finding, Severity, examine
+from n8n_scaler.doctor.queue_mode import steps_to_queue_mode
 from n8n_scaler.domain.formatting import count
-from n8n_scaler.n8n.discovery import NoStack, discover
+from n8n_scaler.n8n.discovery import NoStack, find_project
 from n8n_scaler.n8n.endpoints import Unsupported
 from n8n_scaler.runtime.docker import connect
 
@@ -19,13 +20,17 @@ COLOURS = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.INFO: "bl
 
 def run(options: Options, as_json: bool) -> int:
     settings = options.settings()
-    runtime = connect()
+    runtime, reader = connect(), None
     try:
-        stack = discover(runtime, settings)
+        reader = find_project(runtime, settings)
+        stack = reader.read()
     except (NoStack, Unsupported) as error:
         cause, _, fix = str(error).partition(". ")
         code = error.code if isinstance(error, NoStack) else "unsupported"
-        project, findings = settings.project, [Finding(code, Severity.ERROR, f"{cause}.", fix)]
+        if reader and code in ("not_queue_mode", "no_worker"):
+            fix = steps_to_queue_mode(reader) or fix
+        project = reader.project if reader else settings.project
+        findings = [Finding(code, Severity.ERROR, f"{cause}.", fix)]
     else:
         project, findings = stack.project, examine(runtime, stack, settings)
     if as_json:
