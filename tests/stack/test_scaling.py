@@ -9,6 +9,7 @@ import pytest
 from tests.support.containers import environment_of, logs_of, run_in
 from tests.support.faults import busy_cores
 from tests.support.invariants import EAGER, layout, workers_never_above
+from tests.support.past_jobs import add_past_jobs
 from tests.support.waiting import assert_stays, wait_until
 
 
@@ -166,3 +167,34 @@ def test_the_last_worker_is_parked_and_the_first_job_wakes_it(stack, scaler):
     scaler.stop()
     scaler.run("retire", check=True)
     assert layout(stack) == before
+
+
+@pytest.mark.long
+def test_workers_are_ready_for_a_burst_that_the_execution_table_foretells(stack, scaler):
+    stack.start(concurrency=5)
+    due = time.time() + 25
+    add_past_jobs(stack, [(due - 600 * back, 10) for back in (1, 2, 3)] * 10)
+    scaler.start(EAGER)
+    forecast = scaler.wait_for_status(lambda status: status["forecast"])["forecast"]
+    assert (forecast["at"], forecast["jobs"]) == (pytest.approx(due, abs=1), 10)
+    stack.database.execute("DELETE FROM execution_entity")
+
+    scaler.wait_for_log(r"Adding 1 worker: about 10 jobs are expected .* \[forecast\]")
+    stack.wait_workers(2)
+    time.sleep(max(0, due - time.time()))
+    stack.burst(10, 4)
+
+    scaler.wait_for_log("every 10 min came as forecast")
+    stack.assert_nothing_lost()
+    stack.wait_workers(1)
+
+
+@pytest.mark.long
+def test_spare_slots_stay_free_beside_long_runs(stack, scaler):
+    stack.start(concurrency=5)
+    scaler.start(EAGER + "[workers]\nspare_slots = 4")
+    stack.burst(2, 15)
+    scaler.wait_for_log(r"\[spare_slots\]")
+    stack.wait_workers(2)
+    stack.assert_nothing_lost()
+    stack.wait_workers(1)
