@@ -23,6 +23,7 @@ pytestmark = pytest.mark.long
 
 SERVICES = {"nginx", "main", "webhook", "worker", "runner", "postgres", "redis"}
 ADD_ONLY = ("up", "--detach", "--no-deps", "--no-recreate")
+ACCEPTED, DUPLICATE, NO_KEY = (202, "accepted"), (200, "duplicate"), (400, "no_key")
 
 
 @pytest.fixture(scope="module")
@@ -314,12 +315,13 @@ def started_executions(worker):
 
 
 def test_fifty_simultaneous_deliveries_of_one_key_run_the_section_once(lock):
-    lock.deliver(*[{"key": "order", "seconds": 1}] * 50)
+    answers = lock.deliver(*[{"key": "order", "seconds": 1}] * 50)
+    assert sorted(answers) == [DUPLICATE] * 49 + [ACCEPTED]
     assert lock.outcomes() == ["success"] * 50
     ours = {row["id"] for row in lock.executions()}
     assert all(ours & started_executions(worker) for worker in lock.workers)
 
-    lock.deliver({"key": "order"})
+    assert lock.deliver({"key": "order"}) == [DUPLICATE]
 
     assert lock.outcomes() == ["success"] * 51
     assert lock.journal() == ["enter order", "leave order"]
@@ -346,14 +348,14 @@ def test_a_failed_section_frees_its_key_and_may_be_retried(lock):
     assert lock.outcomes() == ["error"]
     assert not lock.redis.exists("lock:order")
 
-    lock.deliver({"key": "order"})
+    assert lock.deliver({"key": "order"}) == [ACCEPTED]
 
     assert lock.outcomes() == ["error", "success"]
     assert lock.journal() == ["enter order", "enter order", "leave order"]
 
 
-def test_a_delivery_without_a_key_fails(lock):
-    lock.deliver({"delivery": "a"})
+def test_a_delivery_without_a_key_is_refused(lock):
+    assert lock.deliver({"delivery": "a"}) == [NO_KEY]
 
     assert lock.outcomes() == ["error"]
     assert lock.journal() == []
@@ -378,7 +380,7 @@ def test_a_killed_holders_lock_expires_although_a_contender_polls(lock):
     (holder,) = [each for each in lock.workers if execution["id"] in started_executions(each)]
     holder.kill()
 
-    lock.deliver({"key": "order", "delivery": "next"})
+    assert lock.deliver({"key": "order", "delivery": "next"}) == [ACCEPTED]
 
     assert lock.redis.exists("lock:order")
     lock.wait_for("leave next")

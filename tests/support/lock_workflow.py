@@ -28,10 +28,11 @@ class LockWorkflow:
         self._id = reference.editor.publish(self._lock(section_id))
 
     def deliver(self, *bodies):
+        """Returns each answer's HTTP code and `status`."""
         post = functools.partial(self._reference.request, "POST")
         with ThreadPoolExecutor(len(bodies)) as pool:
-            for response in pool.map(lambda body: post("/webhook/locked", json=body), bodies):
-                response.raise_for_status()
+            responses = pool.map(lambda body: post("/webhook/locked", json=body), bodies)
+            return [(each.status_code, each.json().get("status")) for each in responses]
 
     def journal(self):
         return self.redis.lrange("journal", 0, -1)
