@@ -96,7 +96,7 @@ def test_the_upgrade_through_a_panel_loses_nothing(stack):
     stack.burst(3, 3, "code")
 
     scaler.run("scale", "0", "--for", "1h")
-    wait_until(lambda: [w["state"] for w in scaler.status()["workers"]] == ["parked"], 60)
+    wait_until(lambda: [w["stop_cause"] for w in scaler.status()["workers"]] == ["parked"], 60)
     stack.burst(5, 1, "code")
     for service in ("main", "worker", "runner", "scaler"):
         stack.change(service, RELEASE="new")
