@@ -15,6 +15,8 @@ services:
     volumes:
       - ${DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock
       - scaler:/var/lib/n8n-scaler
+      # To share memory and cores with other stacks' scalers.
+      - /run/n8n-scaler:/host/run/n8n-scaler
       # For `deploy`, which looks for this folder under its path on the server.
       - .:${PWD:-/stack}:ro
 

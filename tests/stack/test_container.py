@@ -140,6 +140,26 @@ def test_it_never_acts_together_with_a_daemon_on_the_host(project, make_scaler):
     waiting.wait_for_log(STARTED)
 
 
+def test_two_containers_get_one_worker_where_there_is_room_for_one(project, own_stack, tmp_path):
+    budget = (available := psutil.virtual_memory().available) // 4
+    variables = {
+        "N8N_SCALER_WORKERS_MEMORY": f"{budget}b",
+        "N8N_SCALER_LIMITS_MEMORY_RESERVE": f"{available - int(3.5 * budget)}b",
+        "N8N_SCALER_LIMITS_CPU_PERCENT": "100",
+    }
+    projects = [project, own_stack(StandIn)]
+    scalers = [up(each, image.service(shared=tmp_path, environment=variables)) for each in projects]
+    for scaler in scalers:
+        scaler.wait_for_log(STARTED)
+
+    for each in projects:
+        each.enqueue(40)
+
+    for scaler in scalers:
+        scaler.wait_for_log("memory_low")
+    assert_stays(lambda: sum(len(each.containers("worker")) for each in projects) == 3, 3)
+
+
 def test_it_gives_the_host_time_where_redis_hides_its_clients(project):
     acl = ["--user", "default", "on", f">{shapes.REDIS_PASSWORD}", "~*", "&*", "+@all", "-client"]
     scaler = up(project, image.service(), redis=acl)

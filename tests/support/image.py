@@ -56,13 +56,17 @@ def build():
     return IMAGE
 
 
-def service(volumes=(), **keys):
-    """The one that the manual gives, on the tests' engine. Needs the volume `scaler`."""
+def service(volumes=(), shared="./run", **keys):
+    """The one that the manual gives, on the tests' engine. Needs the volume `scaler`.
+
+    `shared` stands for the host's /run/n8n-scaler, where promises would outlast the test.
+    """
     page = (REPOSITORY / "docs" / "container.md").read_text()
     pasted = yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.S)[1])["services"]["scaler"]
     del pasted["build"]
     socket = os.environ["DOCKER_HOST"].removeprefix("unix://")
     mounts = [re.sub("^/var/run/docker.sock", socket, mount) for mount in pasted["volumes"]]
+    mounts = [re.sub("^/run/n8n-scaler", str(shared), mount) for mount in mounts]
     return pasted | {"image": build(), "volumes": [*mounts, *volumes]} | keys
 
 

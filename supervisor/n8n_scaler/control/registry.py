@@ -18,6 +18,8 @@ from pathlib import Path
 from n8n_scaler.control import access
 
 ROOT_PLACE, USER_PLACE = Path("/run/n8n-scaler"), Path("/tmp")
+# Where a scaler's container has the host's ROOT_PLACE mounted, if it has.
+HOST_PLACE = Path("/host/run/n8n-scaler")
 PREFIX = "n8n-scaler-daemon-"
 STATUS_SOCKET, CONTROL_SOCKET, DESCRIPTION = "status.sock", "control.sock", "daemon.json"
 
@@ -49,9 +51,9 @@ def describe(folder: Path, runtime_identity: str, project: str) -> None:
     (folder / DESCRIPTION).write_text(json.dumps(about))
 
 
-def entries() -> Iterator[Entry]:
+def entries(*places: Path) -> Iterator[Entry]:
     """Those of dead daemons too."""
-    for place in (ROOT_PLACE, USER_PLACE):
+    for place in places or (ROOT_PLACE, USER_PLACE):
         for folder in place.glob(f"{PREFIX}*"):
             # Its daemon may be writing or removing it right now.
             with suppress(FileNotFoundError, PermissionError, ValueError, TypeError):

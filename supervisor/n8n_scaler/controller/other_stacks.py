@@ -20,12 +20,19 @@ from n8n_scaler.policy.boots import HEAD_START
 SEARCH_EVERY = 10.0
 # Promises are rounded up to this, so that an idle daemon seldom writes.
 STEP = 16 * MIB
+RENEW_EVERY = 30.0
+OF_CONTAINER = "container-"
 
 
 class OtherStacks:
-    def __init__(self, own_folder: Path) -> None:
-        self._own, self._published = own_folder, Promise()
-        self._folders: list[Path] = []
+    def __init__(self, own_folder: Path, project: str) -> None:
+        mounted = registry.HOST_PLACE.is_dir()
+        self._place = registry.HOST_PLACE if mounted else registry.ROOT_PLACE
+        self._places = (self._place, registry.USER_PLACE)
+        as_container = self._place / f"{OF_CONTAINER}{project}"
+        self._own, self._published = as_container if mounted else own_folder, Promise()
+        self._ours = {own_folder, as_container}
+        self._folders: set[Path] = set()
         self._searched_at = -math.inf
 
     def share(self, snapshot: Snapshot) -> Snapshot:
@@ -54,15 +61,17 @@ class OtherStacks:
         ages = [0.0] * adding + [w.age_seconds for w in members if w.state is WorkerState.STARTING]
         left = (HEAD_START * cost.boot_seconds - age for age in ages)
         turns = tuple(snapshot.now + seconds for seconds in left if seconds > 0)
-        if (promise := Promise(math.ceil(memory / STEP) * STEP, turns)) != self._published:
+        lapses_at = (snapshot.now // RENEW_EVERY + 2) * RENEW_EVERY
+        promise = Promise(math.ceil(memory / STEP) * STEP, turns, lapses_at)
+        if promise != self._published:
             self._published = promise
             promises.publish(self._own, promise)
 
     def _read(self, now: float, search_after: float) -> tuple[int, int]:
         if now - self._searched_at >= search_after:
             self._searched_at = now
-            others = (entry for entry in registry.entries() if entry.folder != self._own)
-            self._folders = [entry.folder for entry in others if entry.is_alive()]
-        found = [promises.read(folder) for folder in self._folders]
+            alive = {entry.folder for entry in registry.entries(*self._places) if entry.is_alive()}
+            self._folders = {*alive, *self._place.glob(f"{OF_CONTAINER}*")} - self._ours
+        found = [promises.read(folder, now) for folder in self._folders]
         boots = sum(until > now for promise in found for until in promise.turns_until)
         return sum(promise.memory_bytes for promise in found), boots

@@ -58,7 +58,7 @@ def assemble(settings: Settings, mode: Mode, patient: bool) -> tuple[Daemon, Sta
     control = None if mode is Mode.DRY_RUN else StackLock(watcher)
     try:
         if control:
-            daemon.other_stacks = OtherStacks(control.folder)
+            daemon.other_stacks = OtherStacks(control.folder, reader.project)
             daemon.take_over()
         watcher.start()
     except RuntimeFailure:

@@ -15,6 +15,7 @@ def host(monkeypatch):
         (folder / "tmp").mkdir()
         (folder / "tmp").chmod(0o1777)
         monkeypatch.setattr(registry, "ROOT_PLACE", folder / "run")
+        monkeypatch.setattr(registry, "HOST_PLACE", folder / "not-mounted")
         monkeypatch.setattr(registry, "USER_PLACE", folder / "tmp")
         monkeypatch.setattr(access, "SYSTEM_SOCKET", folder / "system.sock")
         monkeypatch.setenv("DOCKER_HOST", f"unix://{folder}/docker.sock")
