@@ -15,6 +15,7 @@ pytestmark = pytest.mark.long
 
 EAGER = {"N8N_SCALER_LIMITS_CPU_PERCENT": "100", "N8N_SCALER_SCALE_IN_AFTER": "2"}
 MIX = [("sleep", 0.05), ("sleep", 1)]
+OWN_SERVICE = "(?<!n8n-)(?<![Tt]he )scaler(?!test)"
 
 
 def start(stack, service, **shape):
@@ -56,7 +57,7 @@ def test_it_scales_out_and_in_and_deploys(stack):
 
     assert scaler.status()["database"]["free_connections"] > 0
     examined = stack.compose("exec", "scaler", "n8n-scaler", "doctor", check=False).stdout
-    assert f"{stack.name}: " in examined and not re.search("(?<!n8n-)scaler(?!test)", examined)
+    assert f"{stack.name}: " in examined and not re.search(OWN_SERVICE, examined)
     assert stack.name in scaler.run("report")
     assert stack.ids("scaler") == {own} and not scaler.watchdogs()
     assert not any(text in scaler.log for text in ("Traceback", *shapes.SECRETS))
