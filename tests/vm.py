@@ -8,7 +8,12 @@ from tests.support.scaler import Scaler
 from tests.support.stack import Stack
 
 # Under emulation a worker boots in 60 to 100 s, on all the CPU there is.
-CONFIG = 'limits.cpu_percent = 100\nworkers = { max = 2, memory = "600m", boot_timeout = "10m" }\n'
+CONFIG = """
+limits.cpu_percent = 100
+workers = { max = 2, memory = "600m", boot_timeout = "10m" }
+scale_in.after = "10m"
+drain.patience = "10m"
+"""
 PATIENT_N8N = {
     "DB_POSTGRESDB_CONNECTION_TIMEOUT": "300000",
     "QUEUE_BULL_REDIS_TIMEOUT_THRESHOLD": "300000",
