@@ -35,7 +35,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 demo: $(INSTALLED)
-	tests/with-engine $(BIN)/python -m tests.demo
+	tests/with-engine $(BIN)/python -m tests.demo $(ARGS)
 
 bench: $(INSTALLED)
 	tests/with-engine $(BIN)/python -m tests.bench $(ARGS)

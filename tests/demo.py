@@ -1,5 +1,6 @@
 """`make demo`: the scaler takes the stack in compose/ through a burst of real executions."""
 
+import argparse
 import contextlib
 import signal
 import statistics
@@ -8,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.support import workflows
+from tests.support import picture, workflows
 from tests.support.lock import StackLock
 from tests.support.project import remove_abandoned_projects
 from tests.support.reference import ReferenceStack
@@ -17,7 +18,7 @@ from tests.support.waiting import wait_until
 
 JOBS = 100
 JOB_SECONDS = 10
-CONFIG = '[scale_in]\nafter = "10s"\n'  # sooner than the default, to keep the demo short
+WORKFLOW = "Sync contacts"
 
 
 class Narrator:
@@ -61,15 +62,15 @@ def heading(text):
     print(f"\n== {text}")
 
 
-def demonstrate(stack, scaler):
+def demonstrate(stack, scaler, take_picture):
     heading(f"Starting the stack in compose/ as project {stack.name}")
     stack.start()
     (plain,) = [each for each in workflows.standalone_workflows() if each["name"] == "plain"]
-    stack.editor.publish(plain)
+    stack.editor.publish(plain | {"name": WORKFLOW})
     print(f"n8n is healthy at {stack.url}")
 
     heading("n8n-scaler run")
-    scaler.start(CONFIG)
+    scaler.start()
     narrator = Narrator(stack, scaler)
     narrator.follow_until(lambda: scaler.status()["decision"], 30, "the first decision")
 
@@ -80,6 +81,8 @@ def demonstrate(stack, scaler):
 
     heading("n8n-scaler status")
     print(scaler.run("status").stdout)
+    if take_picture:
+        picture.save(scaler.status(), stack.name)
     narrator.follow_until(lambda: not statuses().keys() & {"new", "running"}, 300, "the last job")
 
     heading("The queue is empty: idle workers are drained")
@@ -98,6 +101,9 @@ def demonstrate(stack, scaler):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--picture", action="store_true", help="renew the README's picture")
+    chosen = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.ExitStack() as cleanup:
@@ -110,7 +116,7 @@ def main():
         scaler = Scaler(stack.name, folder)
         scaler.env["COLUMNS"] = "100"
         cleanup.callback(scaler.close)
-        demonstrate(stack, scaler)
+        demonstrate(stack, scaler, chosen.picture)
 
 
 if __name__ == "__main__":

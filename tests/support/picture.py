@@ -1,0 +1,32 @@
+"""The README's picture of `status`, drawn from what a real daemon once answered."""
+
+import io
+import json
+import re
+
+from rich.console import CONSOLE_SVG_FORMAT, Console
+
+from n8n_scaler.cli.screen import render
+from n8n_scaler.control import wire
+from tests.support.environment import REPOSITORY
+
+PICTURE = REPOSITORY / "docs" / "images" / "status.svg"
+READINGS = PICTURE.with_suffix(".json")
+# So that the picture loads nothing.
+WITHOUT_WEB_FONTS = re.sub(r" *@font-face \{\{.*?\}\}\n", "", CONSOLE_SVG_FORMAT, flags=re.S)
+
+
+def draw(readings):
+    """`readings` is the output of `status --json`."""
+    console = Console(file=io.StringIO(), width=84, record=True)
+    console.print(render(wire.decode_reply(b'{"Status": %s}' % readings.encode())))
+    return console.export_svg(
+        title="n8n-scaler status", code_format=WITHOUT_WEB_FONTS, unique_id="status"
+    )
+
+
+def save(status, project):
+    readings = json.dumps(status, indent=2).replace(project, "n8n") + "\n"
+    PICTURE.parent.mkdir(exist_ok=True)
+    READINGS.write_text(readings)
+    PICTURE.write_text(draw(readings))
