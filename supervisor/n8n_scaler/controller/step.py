@@ -22,6 +22,8 @@ from n8n_scaler.runtime.errors import ContainerGone, RuntimeRefused
 from n8n_scaler.runtime.interface import Runtime
 
 SIDECAR_STOP_SECONDS = 3
+# Engine 26 notes a container's start only after it has begun, and so after its first lines.
+START_NOTED_LATE = 5.0
 LOG_LINES = 12
 RETRY_AFTER = 5.0
 
@@ -92,7 +94,7 @@ class Context:
         tail: list[str] = []
         if log_of:
             # Where it runs again, the lines that matter are those of the run before.
-            since = None if about.restart_count else about.started_at
+            since = None if about.restart_count else about.started_at - START_NOTED_LATE
             log = log_of.redact(self.runtime.read_log(about, LOG_LINES, since))
             tail = [line[:300] for line in log.splitlines() if line.strip()][-LOG_LINES:]
         at = self.clock.time()
