@@ -179,7 +179,7 @@ def test_workers_are_ready_for_a_burst_that_the_execution_table_foretells(stack,
     assert (forecast["at"], forecast["jobs"]) == (pytest.approx(due, abs=1), 10)
     stack.database.execute("DELETE FROM execution_entity")
 
-    scaler.wait_for_log(r"Adding 1 worker: about 10 jobs are expected .* \[forecast\]")
+    scaler.wait_for_log(r"\[forecast\] Adding 1 worker: about 10 jobs are expected")
     stack.wait_workers(2)
     time.sleep(max(0, due - time.time()))
     stack.burst(10, 4)

@@ -55,7 +55,8 @@ class _Registry(ThreadingHTTPServer):
         layer = _layer()
         root = {"type": "layers", "diff_ids": [_digest(layer)]}
         config = {"architecture": architecture, "os": "linux", "rootfs": root}
-        config = json.dumps(config | {"config": {"Labels": labels}}).encode()
+        config["config"] = {"Labels": labels, "Entrypoint": ["/bin/tini"]}
+        config = json.dumps(config).encode()
         manifest = {"schemaVersion": 2, "mediaType": MANIFEST}
         manifest["config"] = _descriptor("config.v1+json", config)
         manifest["layers"] = [_descriptor("layer.v1.tar", layer)]
