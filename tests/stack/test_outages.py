@@ -26,8 +26,9 @@ def start_with(stack, scaler, workers, **shape):
 
 def begin_drain(stack, scaler, workers, seconds):
     """Gives every worker of concurrency 2 its jobs, and has one start draining."""
-    stack.burst(2 * workers, seconds)
-    stack.executions.wait_running(2 * workers)
+    requests = stack.burst(2 * workers, seconds)
+    # The engine is the containers' DNS server, so a job could not find the sink once it is down.
+    wait_until(lambda: all(stack.sink.counts()[request.id] for request in requests))
     scaler.run("scale", str(workers - 1))
     scaler.wait_for_states("draining", *["ready"] * (workers - 1))
 
