@@ -1,5 +1,5 @@
 # docs/container.md has the service that runs this image.
-ARG PYTHON_IMAGE=python:3.11-slim
+ARG PYTHON_IMAGE=python:3.15-slim
 ARG DOCKER_IMAGE=docker:28-cli
 
 FROM ${DOCKER_IMAGE} AS docker

@@ -52,8 +52,7 @@ $(INSTALLED): pyproject.toml | $(BIN)/pip
 
 # The lab has no network, so what the install tests need is fetched beforehand.
 # Our own wheel is dropped: those tests must build it from today's source.
-# redis needs async-timeout on the Python 3.11.2 of the lab's systemd image.
 $(WHEELHOUSE): pyproject.toml | $(BIN)/pip
-	$(BIN)/pip wheel --quiet --disable-pip-version-check --wheel-dir $(@D) . hatchling async-timeout
+	$(BIN)/pip wheel --quiet --disable-pip-version-check --wheel-dir $(@D) . hatchling
 	rm $(@D)/n8n_scaler-*.whl
 	touch $@

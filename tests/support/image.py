@@ -18,7 +18,7 @@ from tests.support.waiting import wait_until
 IMAGE, STAND_IN_BASE = "scalertest-scaler", "lab-python"
 # The lab has no registry. This one image stands in for both that the Dockerfile starts from.
 STAND_IN = """\
-FROM lab-base
+FROM lab-systemd
 RUN python3 -m venv /opt/python
 COPY docker /usr/local/bin/
 COPY docker-compose /usr/local/libexec/docker/cli-plugins/

@@ -202,7 +202,7 @@ class Stack(Project):
         try:
             with self.redis as client:
                 return client.config_get("*") if self.container("redis").status == "running" else {}
-        except (redis.RedisError, LookupError):
+        except redis.RedisError, LookupError:
             return {}
 
     def _boot_stores(self):

@@ -38,5 +38,5 @@ def assert_stays(predicate, seconds, what=None, *, interval=0.2):
 def _source(predicate):
     try:
         return f"`{' '.join(inspect.getsource(predicate).split())}`"
-    except (OSError, TypeError):
+    except OSError, TypeError:
         return repr(predicate)

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
@@ -15,7 +15,6 @@ from n8n_scaler.control.client import Client
 from n8n_scaler.control.messages import Done, Pause, Request, Resume, Scale
 from n8n_scaler.domain.errors import UsageError
 
-T = TypeVar("T")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Force = Annotated[
     bool,
@@ -52,7 +51,7 @@ export = _group("Print settings for another platform.")
 app.add_typer(export, name="export")
 
 
-def _parsed(option: str, parse: Callable[[object], T], text: str | None) -> T | None:
+def _parsed[T](option: str, parse: Callable[[object], T], text: str | None) -> T | None:
     try:
         return None if text is None else parse(text)
     except ValueError as error:

@@ -11,6 +11,8 @@ from functools import partial
 from pathlib import Path
 
 from n8n_scaler.cli.options import Options
+lazy from n8n_scaler.controller import child_process
+lazy from n8n_scaler.controller.service import Service
 
 PARSED = "N8N_SCALER_PARSED_RUN"
 CONFIG_TIMEOUT = 60
@@ -22,9 +24,6 @@ def start_again(options: Options, dry_run: bool, wait: bool) -> None:
 
 
 def run() -> None:
-    from n8n_scaler.controller import child_process
-    from n8n_scaler.controller.service import Service
-
     config, project, dry_run, wait = json.loads(os.environ.pop(PARSED))
     options = Options(config and Path(config), project)
     Service(partial(child_process.call, options.settings, CONFIG_TIMEOUT), dry_run, wait).run()

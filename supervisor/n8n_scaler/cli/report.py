@@ -9,6 +9,7 @@ from n8n_scaler.cli.past import Past
 from n8n_scaler.domain.errors import ScalerError
 from n8n_scaler.report import terminal
 from n8n_scaler.report.report import build
+lazy from n8n_scaler.report.page import render
 
 
 def run(options: Options, as_json: bool, html: Path | None, since: str) -> int:
@@ -17,8 +18,6 @@ def run(options: Options, as_json: bool, html: Path | None, since: str) -> int:
     recording = past.read()
     report = build(recording, settings, past.workers())
     if html:
-        from n8n_scaler.report.page import render
-
         try:
             html.write_text(render(report, recording.samples), encoding="utf-8")
         except OSError as error:

@@ -18,6 +18,9 @@ from n8n_scaler.config.schema import Settings
 from n8n_scaler.control.client import Client, NotRunning, Unresponsive
 from n8n_scaler.control.messages import FollowRollout, RolloutProgress, RolloutStarted, StartRollout
 from n8n_scaler.domain.errors import ScalerError
+lazy from n8n_scaler.controller.service import assisting
+lazy from n8n_scaler.n8n.discovery import find_project
+lazy from n8n_scaler.runtime.docker import connect
 
 POLL_SECONDS = 0.25
 # In a pipe, a step that differs only in its times is repeated this often.
@@ -60,17 +63,12 @@ def restart(options: Options, force: bool) -> int:
 @contextmanager
 def reaching_daemon(settings: Settings) -> Iterator[Client]:
     """A client of the running daemon, or of one that lasts as long as this block."""
-    from n8n_scaler.n8n.discovery import find_project
-    from n8n_scaler.runtime.docker import connect
-
     reader = find_project(connect(), settings)
     client = Client(reader.project, reader.runtime.identity)
     with ExitStack() as standing_in:
         try:
             client.status()
         except NotRunning:
-            from n8n_scaler.controller.service import assisting
-
             standing_in.enter_context(assisting(settings))
         yield client
 

@@ -148,7 +148,7 @@ def _show(results: list[tuple[str, Outcome]]) -> None:
 
     def row(name: str, *cells: str) -> None:
         widths = (11, 10, 10, 11, 14, 7)
-        print(name.ljust(width) + "".join(map(str.rjust, cells, widths)))
+        print(name.ljust(width) + "".join(map(str.rjust, cells, widths, strict=False)))
 
     print()
     row("", "Mean wait", "p95", "Worst", "To finish", "Worker-hours", "Boots")

@@ -3,7 +3,8 @@
 import json
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
+
+lazy from rich.console import Console
 
 from n8n_scaler.cli.options import Options
 from n8n_scaler.config.schema import Settings
@@ -13,25 +14,19 @@ from n8n_scaler.control.messages import DaemonStatus, Status
 from n8n_scaler.domain.errors import ScalerError
 from n8n_scaler.runtime.contained import Contained, may_act
 from n8n_scaler.runtime.errors import RuntimeRefused
-
-if TYPE_CHECKING:
-    from n8n_scaler.n8n.discovery import ProjectReader
+lazy from n8n_scaler.cli import watch as live
+lazy from n8n_scaler.cli.screen import render
+lazy from n8n_scaler.n8n.discovery import ProjectReader
 
 
 def run(options: Options, as_json: bool, watch: bool) -> int:
     settings = options.settings_beside_daemon()
     if watch:
-        from n8n_scaler.cli import watch as live
-
         return live.run(lambda: read(settings), as_json)
     status = read(settings)
     if as_json:
         print(json.dumps(status.as_json(), indent=2))
     else:
-        from rich.console import Console
-
-        from n8n_scaler.cli.screen import render
-
         Console().print(render(status))
     return 0
 
@@ -74,7 +69,7 @@ def _read_live(settings: Settings, daemon: DaemonStatus) -> Status:
     return describe(stack, snapshot, decision, settings, daemon)
 
 
-def _ask_container(reader: "ProjectReader") -> Status | None:
+def _ask_container(reader: ProjectReader) -> Status | None:
     """The status of a daemon in the stack's own container, whose sockets only it can reach."""
     command = ["python3", "-Pm", "n8n_scaler.control.health", "--print"]
     for scaler in filter(may_act, reader.containers()):

@@ -18,6 +18,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
+lazy from zoneinfo import ZoneInfo, available_timezones
+
+lazy from apscheduler.triggers.cron import CronTrigger  # type: ignore[import-untyped]
 
 _SHORTHANDS = {
     "@hourly": "0 * * * *",
@@ -37,8 +40,6 @@ _PART = re.compile(r"(?:\*|(\d+)(?:-(\d+))?)(?:/(\d+))?", re.ASCII)
 
 
 def _trigger(**fields: str) -> Any:
-    from apscheduler.triggers.cron import CronTrigger  # type: ignore[import-untyped]
-
     return CronTrigger(timezone=UTC, **fields)
 
 
@@ -114,10 +115,8 @@ class Cron:
     """The Unix times at which an expression fires, in the given zone or else the host's."""
 
     def __init__(self, text: str, zone: str | None = None) -> None:
-        from zoneinfo import ZoneInfo
-
         fields = _split(text)
-        minute, hour, day, month, weekday = map(_Field.translate, _FIELDS, fields)
+        minute, hour, day, month, weekday = map(_Field.translate, _FIELDS, fields, strict=True)
         dates = [{"day": day}, {"day_of_week": weekday}]
         if fields[2].startswith("*") or fields[4].startswith("*"):
             dates = [dates[0] | dates[1]]
@@ -182,8 +181,6 @@ def expression(value: object) -> str:
 
 @functools.cache
 def _zones() -> dict[str, str]:
-    from zoneinfo import available_timezones
-
     return {zone.lower(): zone for zone in available_timezones()}
 
 

@@ -8,15 +8,15 @@ import tomllib
 import unicodedata
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from pydantic import TypeAdapter, ValidationError
+lazy from pydantic_core import ErrorDetails
 
 from n8n_scaler.config import environment
 from n8n_scaler.config.environment import KeyPath
 from n8n_scaler.config.schema import Settings, Window
 from n8n_scaler.domain.errors import UsageError
-
-if TYPE_CHECKING:
-    from pydantic_core import ErrorDetails
 
 SYSTEM_FOLDER = Path("/etc/n8n-scaler")
 LARGEST_FILE = 256 * 1024
@@ -62,8 +62,6 @@ def parse(content: bytes, source: str) -> Settings:
 def _validate(
     table: dict[str, Any], file: str | None, overrides: dict[KeyPath, object], problems: list[str]
 ) -> Settings:
-    from pydantic import TypeAdapter, ValidationError
-
     for (*section, key), value in overrides.items():
         if isinstance(place := table.setdefault(section[0], {}) if section else table, dict):
             place[key] = value
@@ -160,7 +158,7 @@ def key_paths() -> list[str]:
     return paths
 
 
-def _describe(detail: "ErrorDetails", overrides: Collection[KeyPath]) -> str:
+def _describe(detail: ErrorDetails, overrides: Collection[KeyPath]) -> str:
     location = detail["loc"]
     path = "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in location).lstrip(".")
     match detail["type"]:

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar
 
+lazy from pydantic_core import core_schema
+
 from n8n_scaler.config import cron, values
 from n8n_scaler.domain.formatting import MIB
 
@@ -20,8 +22,6 @@ class Parsed:
     parse: Callable[[object], object]
 
     def __get_pydantic_core_schema__(self, source: object, handler: object) -> Any:
-        from pydantic_core import core_schema
-
         return core_schema.no_info_plain_validator_function(self.parse)
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from n8n_scaler.domain.errors import ScalerError
+lazy from n8n_scaler.runtime.docker import address
 
 SYSTEM_SOCKET = Path("/var/run/docker.sock")
 
@@ -45,6 +46,4 @@ def _writing_group(socket: os.stat_result) -> int | None:
 
 def _chosen_socket() -> Path:
     """For a remote engine, a path that does not exist."""
-    from n8n_scaler.runtime.docker import address
-
     return Path(address().removeprefix("unix://"))

@@ -2,14 +2,11 @@
 
 import socket
 import struct
-from typing import TypeVar
 
 from n8n_scaler.control import registry, wire
 from n8n_scaler.control.messages import GetStatus, Refusal, Reply, Request, Status
 from n8n_scaler.domain.errors import ScalerError, UsageError
 from n8n_scaler.runtime.contained import is_inside
-
-R = TypeVar("R", bound=Reply)
 
 
 class NotRunning(ScalerError):
@@ -57,7 +54,7 @@ class Client:
     def status(self, timeout: float = 5.0) -> Status:
         return self.ask(GetStatus(), Status, timeout)
 
-    def ask(self, request: Request, expected: type[R], timeout: float = 10.0) -> R:
+    def ask[R: Reply](self, request: Request, expected: type[R], timeout: float = 10.0) -> R:
         daemon = self.find()
         try:
             reply = wire.decode_reply(_exchange(daemon, request, timeout))
@@ -80,7 +77,7 @@ def _exchange(daemon: registry.Entry, request: Request, timeout: float) -> bytes
             _connect(connection, daemon, request)
             connection.sendall(wire.encode(request))
             line = stream.readline()
-        except (TimeoutError, BlockingIOError):
+        except TimeoutError, BlockingIOError:
             raise Unresponsive(daemon.pid) from None
         except OSError:
             raise NotRunning from None

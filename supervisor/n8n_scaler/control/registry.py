@@ -40,7 +40,7 @@ class Entry:
             except BlockingIOError:
                 # So many callers wait that no more fit in.
                 return True
-            except (ConnectionRefusedError, FileNotFoundError):
+            except ConnectionRefusedError, FileNotFoundError:
                 return False
         return True
 

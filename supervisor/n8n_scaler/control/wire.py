@@ -34,7 +34,7 @@ def _decode(line: bytes, kinds: tuple[type, ...]) -> Any:
     try:
         ((name, body),) = _build(dict, json.loads(line)).items()
         return _build({kind.__name__: kind for kind in kinds}[name], body)
-    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
+    except ValueError, KeyError, TypeError, OverflowError, RecursionError:
         raise Malformed from None
 
 

@@ -3,15 +3,12 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Generic, TypeVar
 
 from n8n_scaler.controller.services import Services
 from n8n_scaler.domain.errors import ScalerError
 
-T = TypeVar("T")
 
-
-class BackgroundPoll(Generic[T]):
+class BackgroundPoll[T]:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._future: Future[T] | None = None

@@ -4,14 +4,11 @@ import pickle
 import subprocess
 import sys
 from collections.abc import Callable
-from typing import TypeVar
 
 from n8n_scaler.domain.errors import ScalerError
 
-T = TypeVar("T")
 
-
-def call(function: Callable[[], T], timeout: float) -> T:
+def call[T](function: Callable[[], T], timeout: float) -> T:
     """Raises the function's own ScalerError, or one that says why it could not be run."""
     command = [sys.executable, "-P", "-m", __name__]
     try:

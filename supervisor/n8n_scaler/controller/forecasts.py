@@ -7,7 +7,6 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from n8n_scaler.controller import child_process
 from n8n_scaler.domain.events import Event, EventKind
@@ -17,9 +16,8 @@ from n8n_scaler.n8n.endpoints import DatabaseEndpoint
 from n8n_scaler.n8n.schedule_triggers import instance_timezone
 from n8n_scaler.policy.forecast.forecaster import Forecaster, Outcome
 from n8n_scaler.policy.forecast.patterns import Timetable
-
-if TYPE_CHECKING:
-    from n8n_scaler.controller.observer import Observer
+lazy from n8n_scaler.controller.observer import Observer
+lazy from n8n_scaler.controller.past_load import study
 
 TRIGGERS_EVERY = 6 * 3600.0
 # After a reboot the daemon may be up before Postgres is.
@@ -47,7 +45,7 @@ class Findings:
 
 
 class Forecasts:
-    def __init__(self, observer: "Observer", tell: Callable[[Event], None]) -> None:
+    def __init__(self, observer: Observer, tell: Callable[[Event], None]) -> None:
         # Its file, which also turns on the reading of all that is stored.
         self.history: Path | None = None
         self._observer, self._tell = observer, tell
@@ -97,8 +95,6 @@ class Forecasts:
 
 
 def _study(sources: Sources) -> Findings:
-    from n8n_scaler.controller.past_load import study
-
     os.nice(10)
     return study(sources)
 

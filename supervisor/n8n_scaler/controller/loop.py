@@ -26,7 +26,7 @@ from n8n_scaler.controller.peers import Peers
 from n8n_scaler.controller.queue_repairs import QueueRepairs
 from n8n_scaler.controller.reconciler import Reconciler
 from n8n_scaler.controller.rollouts import Rollouts
-from n8n_scaler.controller.services import Services, T, settle
+from n8n_scaler.controller.services import Services, settle
 from n8n_scaler.controller.state import State
 from n8n_scaler.controller.surge import why_it_must_stay
 from n8n_scaler.controller.watcher import Watcher
@@ -120,7 +120,7 @@ class Daemon:
     def warn(self, message: str) -> None:
         self.emit(Event(EventKind.NOTICE, message, Level.WARNING))
 
-    def call(self, work: Callable[[], T]) -> Future[T]:
+    def call[T](self, work: Callable[[], T]) -> Future[T]:
         """From any thread: has the loop's own do it."""
         future: Future[T] = Future()
         self._inbox.put(partial(settle, future, work))

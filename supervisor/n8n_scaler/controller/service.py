@@ -41,6 +41,7 @@ from n8n_scaler.systemd.notifier import Notifier
 from n8n_scaler.telemetry.alerts import Alerts
 from n8n_scaler.telemetry.listener import Listener
 from n8n_scaler.telemetry.log import Log
+lazy from n8n_scaler.telemetry.metrics import Metrics
 
 RETRY_AFTER = 2.0
 
@@ -204,8 +205,6 @@ class Service:
             self._metrics.close()
         self._metrics = None
         if settings.metrics.port:
-            from n8n_scaler.telemetry.metrics import Metrics
-
             try:
                 self._metrics = Metrics(settings.metrics, daemon.project)
             except ScalerError as error:

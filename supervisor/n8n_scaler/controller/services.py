@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from n8n_scaler.controller.cordon import Cordon
 from n8n_scaler.controller.fence_watchdog import watched
@@ -18,8 +18,6 @@ from n8n_scaler.n8n.queue import Queue
 from n8n_scaler.runtime.host import HostProbe
 from n8n_scaler.runtime.interface import Runtime
 
-T = TypeVar("T")
-
 
 class Clock(Protocol):
     def monotonic(self) -> float: ...
@@ -30,10 +28,10 @@ class Clock(Protocol):
 
 
 class Executor(Protocol):
-    def __call__(self, work: Callable[[], T], /) -> Future[T]: ...
+    def __call__[T](self, work: Callable[[], T], /) -> Future[T]: ...
 
 
-def settle(future: Future[T], work: Callable[[], T]) -> Future[T]:
+def settle[T](future: Future[T], work: Callable[[], T]) -> Future[T]:
     try:
         future.set_result(work())
     except Exception as error:
@@ -41,14 +39,14 @@ def settle(future: Future[T], work: Callable[[], T]) -> Future[T]:
     return future
 
 
-def in_thread(work: Callable[[], T]) -> Future[T]:
+def in_thread[T](work: Callable[[], T]) -> Future[T]:
     """Not a pool, whose threads would keep a stopping daemon waiting on a frozen engine."""
     future: Future[T] = Future()
     threading.Thread(target=settle, args=(future, work), daemon=True).start()
     return future
 
 
-def at_once(work: Callable[[], T]) -> Future[T]:
+def at_once[T](work: Callable[[], T]) -> Future[T]:
     return settle(Future(), work)
 
 

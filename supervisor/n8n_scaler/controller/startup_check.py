@@ -9,6 +9,9 @@ from functools import partial
 from n8n_scaler.config.schema import Settings
 from n8n_scaler.controller import child_process
 from n8n_scaler.domain.errors import ScalerError
+lazy from n8n_scaler.doctor import Severity, examine
+lazy from n8n_scaler.n8n.discovery import discover
+lazy from n8n_scaler.runtime.docker import connect
 
 TIMEOUT = 120
 
@@ -21,10 +24,6 @@ def find_errors(settings: Settings) -> list[str]:
 
 
 def _examine(settings: Settings) -> list[str]:
-    from n8n_scaler.doctor import Severity, examine
-    from n8n_scaler.n8n.discovery import discover
-    from n8n_scaler.runtime.docker import connect
-
     runtime = connect()
     findings = examine(runtime, discover(runtime, settings), settings)
     return [" ".join(each.message.split()) for each in findings if each.severity is Severity.ERROR]

@@ -75,9 +75,9 @@ class State:
                     min(int(_number(count)), MOST_WORKERS),
                     None if until is None else _number(until),
                 )
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return
-        except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        except OSError, ValueError, KeyError, TypeError, RecursionError:
             self._warn(f"{self._file} cannot be read, so any `pause` or `scale` is forgotten.")
             return
         self.paused, self.pin, self.rollout = stored.get("paused") is True, pin, rollout

@@ -40,7 +40,7 @@ class DrainProgress:
     busy_at: float = 0.0
     killed: bool = False
 
-    def risking_work(self) -> "DrainProgress":
+    def risking_work(self) -> DrainProgress:
         work, before = self.work, self.at_risk
         at_risk = Work(before.jobs | work.jobs, before.subworkflows | work.subworkflows)
         return replace(self, at_risk=at_risk)

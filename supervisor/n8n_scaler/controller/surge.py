@@ -1,7 +1,5 @@
 """Replaces a pool's members one at a time, behind a surge worker that keeps capacity up."""
 
-from typing import TYPE_CHECKING
-
 from n8n_scaler.controller.members import Member
 from n8n_scaler.controller.operation import Operation
 from n8n_scaler.domain.events import Event, EventKind
@@ -11,9 +9,7 @@ from n8n_scaler.domain.snapshot import Snapshot
 from n8n_scaler.n8n.stack import Stack
 from n8n_scaler.policy.admission import why_no_room
 from n8n_scaler.policy.bounds import serialises
-
-if TYPE_CHECKING:
-    from n8n_scaler.controller.reconciler import Reconciler
+lazy from n8n_scaler.controller.reconciler import Reconciler
 
 
 def why_it_must_stay(stack: Stack, member: Member) -> str | None:
@@ -27,7 +23,7 @@ def why_it_must_stay(stack: Stack, member: Member) -> str | None:
 
 
 class Surge:
-    def __init__(self, reconciler: "Reconciler") -> None:
+    def __init__(self, reconciler: Reconciler) -> None:
         self._pool = reconciler
         # The member whose turn it is, from the surge worker's boot until its replacement's.
         self.in_hand: str | None = None

@@ -108,7 +108,7 @@ def _counts(text: str) -> list[Any] | None:
             and all(0 <= seconds <= LARGEST for seconds in holds.values())
             and all(type(number) is int for number in running.values())
         )
-    except (ValueError, TypeError, AttributeError, RecursionError):
+    except ValueError, TypeError, AttributeError, RecursionError:
         return None
     return parsed if sound else None
 
@@ -117,7 +117,7 @@ def _readings(text: str) -> dict[str, float | None] | None:
     try:
         readings: dict[str, float | None] = json.loads(text)
         sound = all(value is None or abs(value) <= LARGEST for value in readings.values())
-    except (ValueError, TypeError, AttributeError, RecursionError):
+    except ValueError, TypeError, AttributeError, RecursionError:
         return None
     return readings if sound else None
 
@@ -129,7 +129,7 @@ def _executions(text: str) -> tuple[Execution, ...] | None:
             type(number) is int and all(isinstance(each, str | None) for each in (key, name, url))
             for number, key, name, url in rows
         )
-    except (ValueError, TypeError, RecursionError):
+    except ValueError, TypeError, RecursionError:
         return None
     return tuple(Execution(*row) for row in rows) if sound else None
 

@@ -59,7 +59,7 @@ class Entry:
         }
 
     @classmethod
-    def of(cls, event: Event) -> "Entry":
+    def of(cls, event: Event) -> Entry:
         decision, snapshot = event.decision, event.snapshot
         return cls(
             event.at,

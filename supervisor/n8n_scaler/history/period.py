@@ -18,7 +18,7 @@ def start_of(since: str, now: float) -> float:
         pass
     try:
         start = datetime.fromisoformat(since.strip()).timestamp()
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise UsageError(
             f"--since {since[:100]!r} is no date, and no duration of up to ten years. "
             'Write it like 12h, 7d, 2026-03-01 or "2026-03-01 14:00".'

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+lazy from pg8000.native import literal  # type: ignore[import-untyped]
+
 from n8n_scaler.n8n.endpoints import DatabaseEndpoint
 from n8n_scaler.n8n.postgres import Connection, DatabaseAway, DatabaseFull, DatabaseUnknown
 
@@ -165,8 +167,6 @@ class Database:
         return {int(number): workflow for number, workflow in self.query(select)}
 
     def workflow_names(self, ids: Iterable[str]) -> dict[str, str]:
-        from pg8000.native import literal  # type: ignore[import-untyped]
-
         # An id comes from Redis. A backslash could end the string under one of Postgres's settings.
         listed = ",".join(literal(id_) for id_ in set(ids) if "\\" not in id_) or "NULL"
         select = f"SELECT id, name FROM {self.table('workflow_entity')} WHERE id IN ({listed})"
@@ -212,8 +212,6 @@ class Database:
         return sources
 
     def has_column(self, table: str, column: str) -> bool:
-        from pg8000.native import literal
-
         return bool(
             self._connection.query(
                 f"SELECT 1 FROM pg_attribute WHERE attrelid = to_regclass({literal(table)})"

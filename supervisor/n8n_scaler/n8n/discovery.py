@@ -39,7 +39,7 @@ def discover(runtime: Runtime, settings: Settings) -> Stack:
     return find_project(runtime, settings).read()
 
 
-def find_project(runtime: Runtime, settings: Settings) -> "ProjectReader":
+def find_project(runtime: Runtime, settings: Settings) -> ProjectReader:
     if named := settings.project or (isinstance(runtime, Contained) and runtime.own.project):
         return ProjectReader(runtime, named, settings)
     seen = find_projects(runtime, settings)
@@ -55,7 +55,7 @@ def find_project(runtime: Runtime, settings: Settings) -> "ProjectReader":
             )
 
 
-def find_projects(runtime: Runtime, settings: Settings) -> list["ProjectReader"]:
+def find_projects(runtime: Runtime, settings: Settings) -> list[ProjectReader]:
     """All that run n8n, and at least one."""
     listings = runtime.listings()
     projects: dict[str, list[Listing]] = {}

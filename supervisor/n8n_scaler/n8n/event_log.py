@@ -80,7 +80,7 @@ def read(runtime: Runtime, worker: Instance, before: EventLog) -> EventLog | Non
     try:
         output = runtime.execute(worker.container, command)
         return None if output.status else _parse(output.text, before, worker.container.started_at)
-    except (RuntimeRefused, ValueError):
+    except RuntimeRefused, ValueError:
         return None
 
 

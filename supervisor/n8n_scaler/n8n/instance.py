@@ -39,7 +39,7 @@ class Instance:
         return self.process.env
 
     @cached_property
-    def as_written(self) -> "Instance":
+    def as_written(self) -> Instance:
         """The same instance without the changes that we make to a copy."""
         env = self.container.env_as_written(self.env)
         return replace(self, process=replace(self.process, env=env))
@@ -131,7 +131,7 @@ class Instance:
         """An unknown version counts as current."""
         return bool(self.version and tuple(map(int, self.version.split("."))) < version)
 
-    def same_version(self, other: "Instance") -> bool:
+    def same_version(self, other: Instance) -> bool:
         """True unless the two are known to differ."""
         return not (self.version and other.version) or self.version == other.version
 

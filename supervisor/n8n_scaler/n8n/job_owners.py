@@ -26,7 +26,7 @@ class JobOwners:
     # The tokens of the latest runs to have ended.
     departed: Mapping[RunId, str] = field(default_factory=dict)
 
-    def following(self, running: Sequence[Container], now: float) -> "JobOwners":
+    def following(self, running: Sequence[Container], now: float) -> JobOwners:
         runs = frozenset(container.run_id for container in running)
         if runs == self.runs:
             return self
@@ -35,7 +35,7 @@ class JobOwners:
         last_departure = now if self.runs - runs else self.last_departure
         return JobOwners(tokens, runs, last_departure, dict(ended[-MOST_DEPARTED:]))
 
-    def knowing(self, tokens: Mapping[RunId, str]) -> "JobOwners":
+    def knowing(self, tokens: Mapping[RunId, str]) -> JobOwners:
         current = {run: token for run, token in tokens.items() if run in self.runs}
         return replace(self, tokens={**self.tokens, **current})
 

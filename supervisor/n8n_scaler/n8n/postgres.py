@@ -9,6 +9,10 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+# Lazy, since the driver costs 5 MiB and an idle daemon asks nothing.
+lazy from pg8000.exceptions import DatabaseError, InterfaceError  # type: ignore[import-untyped]
+lazy from pg8000.native import Connection as Driver  # type: ignore[import-untyped]
+
 from n8n_scaler.n8n.endpoints import DatabaseEndpoint, DatabaseTls
 
 TIMEOUT = 2
@@ -93,8 +97,6 @@ class Connection:
                 self._lock.release()
 
     def _run(self, select: str) -> list[list[Any]]:
-        from pg8000.exceptions import DatabaseError, InterfaceError  # type: ignore[import-untyped]
-
         try:
             return list(self._driver.run(_PREAMBLE + select))
         except DatabaseError as error:
@@ -131,10 +133,6 @@ class Connection:
         raise DatabaseUnknown("this host cannot reach it")
 
     def _log_in(self, line: socket.socket, address: tuple[str, int]) -> Any:
-        # Imported late: it costs 5 MiB, and an idle daemon asks nothing.
-        from pg8000.exceptions import DatabaseError, InterfaceError
-        from pg8000.native import Connection as Driver  # type: ignore[import-untyped]
-
         endpoint = self._endpoint
         line.settimeout(SOCKET_TIMEOUT)
         try:

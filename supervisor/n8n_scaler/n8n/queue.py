@@ -141,7 +141,7 @@ class Queue:
             ) from None
         except redis.ResponseError as error:
             raise QueueError(Fault.REFUSED, f"{where} refused a command: {error}") from None
-        except (redis.RedisError, OSError):
+        except redis.RedisError, OSError:
             self._clients = [*clients[1:], clients[0]]
             raise QueueError(
                 Fault.UNREACHABLE,

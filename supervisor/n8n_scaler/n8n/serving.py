@@ -44,13 +44,13 @@ def ask_from_host(instance: Instance) -> bool | None:
     with closing(HTTPConnection(addresses[0], port_of(instance), CONNECT_TIMEOUT)) as connection:
         try:
             connection.connect()
-        except (OSError, OverflowError):
+        except OSError, OverflowError:
             return None
         connection.sock.settimeout(ANSWER_TIMEOUT)
         try:
             connection.request("GET", _path(instance))
             return connection.getresponse().status == HTTPStatus.OK
-        except (OSError, HTTPException):
+        except OSError, HTTPException:
             return False
 
 

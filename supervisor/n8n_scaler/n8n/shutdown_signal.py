@@ -65,5 +65,5 @@ def send(runtime: Runtime, container: Container, now: float) -> None:
 def delivery(runtime: Runtime, container: Container) -> Delivery:
     try:
         return Delivery(runtime.execute(container, ["sh", "-c", ASK, _proof(container)]).status)
-    except (RuntimeRefused, ValueError):
+    except RuntimeRefused, ValueError:
         return Delivery.SENT_OR_UNKNOWN

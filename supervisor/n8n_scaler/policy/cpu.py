@@ -20,7 +20,7 @@ class HostCpu:
     # this from the average, by taking from the work the very CPU that is then subtracted.
     crowded: bool = False
 
-    def after(self, trend: Trend, limit: float) -> "HostCpu":
+    def after(self, trend: Trend, limit: float) -> HostCpu:
         def over(percent: float | None, already: bool) -> bool:
             release = max(limit - HYSTERESIS, 0.8 * limit)
             return percent is not None and percent > (release if already else limit)

@@ -55,7 +55,7 @@ class PolicyState:
     # When we replaced a worker for being stuck or too large.
     healed_at: tuple[float, ...] = ()
 
-    def after(self, snapshot: Snapshot, settings: Settings) -> "PolicyState":
+    def after(self, snapshot: Snapshot, settings: Settings) -> PolicyState:
         trend = self.trend.after(snapshot)
         limit = settings.limits.cpu_percent
         cpu = self.cpu.after(trend, limit)
@@ -142,7 +142,7 @@ class PolicyState:
         )
         return max(self.known_since + after, max(ends, default=-math.inf))
 
-    def having_healed(self, now: float) -> "PolicyState":
+    def having_healed(self, now: float) -> PolicyState:
         return replace(self, healed_at=(*self.healed_at[-9:], now))
 
 

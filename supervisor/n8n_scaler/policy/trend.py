@@ -38,7 +38,7 @@ class Trend:
     # The previous reading's arrivals and demand.
     last: tuple[int, int] | None = None
 
-    def after(self, snapshot: Snapshot) -> "Trend":
+    def after(self, snapshot: Snapshot) -> Trend:
         queue, host, now = snapshot.queue, snapshot.host, snapshot.now
         arrived = left = 0
         if queue and self.last:

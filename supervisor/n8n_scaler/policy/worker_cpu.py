@@ -28,7 +28,7 @@ class WorkerCpu:
     # Of each ready worker, by name.
     readings: Mapping[str, SmoothedCpu] = field(default_factory=dict)
 
-    def after(self, snapshot: Snapshot, seconds: float) -> "WorkerCpu":
+    def after(self, snapshot: Snapshot, seconds: float) -> WorkerCpu:
         share, readings = 1 - math.exp(-seconds / SMOOTHING), {}
         for worker in snapshot.workers.members:
             if worker.state is WorkerState.READY:

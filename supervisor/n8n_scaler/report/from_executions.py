@@ -80,7 +80,9 @@ class _Tally:
             runs[ended // MINUTE].append(run)
 
     def minutes(self, stack: Sample) -> list[Sample]:
-        demand = list(itertools.accumulate(map(operator.sub, self._arrivals, self._ends)))
+        demand = list(
+            itertools.accumulate(map(operator.sub, self._arrivals, self._ends, strict=False))
+        )
         minutes = (self._minute(at, demand, stack) for at in range(0, len(self._arrivals), MINUTE))
         return list(itertools.dropwhile(lambda minute: not minute.arrivals, minutes))
 

@@ -86,4 +86,4 @@ def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     """The last column is free text, so that no name can push the others out of line."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for *cells, text in rows:
-        yield "  ".join(["", *map(str.rjust, cells, widths), text])
+        yield "  ".join(["", *map(str.rjust, cells, widths, strict=False), text])

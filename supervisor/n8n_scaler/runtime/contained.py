@@ -1,17 +1,13 @@
 """The scaler in a container of its own: how it is recognised, and what it can do there."""
 
-from __future__ import annotations
-
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-# `status` imports this module, and must be quick.
-if TYPE_CHECKING:
-    from n8n_scaler.runtime.container import Container
-    from n8n_scaler.runtime.interface import Runtime
+lazy from n8n_scaler.runtime.container import Container
+lazy from n8n_scaler.runtime.interface import Runtime
 
 # The Dockerfile sets both.
 TITLE_LABEL, TITLE = "org.opencontainers.image.title", "n8n-scaler"

@@ -119,7 +119,7 @@ class Container:
         merged = {**env, **self.env_originals}
         return {name: value for name, value in merged.items() if value is not None}
 
-    def network_answering(self, host: str, client: "Container") -> str | None:
+    def network_answering(self, host: str, client: Container) -> str | None:
         """The network on which `client` reaches this container under the name `host`."""
         for network in sorted(self.networks.keys() & client.networks.keys()):
             endpoint = self.networks[network]
@@ -129,5 +129,5 @@ class Container:
                 return network
         return None
 
-    def shares_network_of(self, other: "Container") -> bool:
+    def shares_network_of(self, other: Container) -> bool:
         return self.network_owner in (other.id, other.name)

@@ -44,7 +44,7 @@ class Mark:
         return f"{self.name}_{self.intent}_{self.restart_policy}{self.restart_retries or ''}"
 
     @classmethod
-    def read(cls, name: str) -> "Mark | None":
+    def read(cls, name: str) -> Mark | None:
         policies = "no|always|unless-stopped|on-failure"
         match = re.fullmatch(rf"(.+)_({'|'.join(Intent)})_({policies})(\d*)", name)
         return cls(match[1], Intent(match[2]), match[3], int(match[4] or 0)) if match else None

@@ -12,6 +12,9 @@ import subprocess
 import sys
 from dataclasses import astuple, dataclass
 from enum import StrEnum
+lazy import logging
+
+lazy import apprise
 
 TIMEOUT = 30
 # A chat would read these, in a workflow's name, as a mention or a link. An invisible space after
@@ -65,10 +68,6 @@ def send(url: str, message: Message | None) -> Failure | None:
 
 
 def _deliver(url: str, message: Message | None) -> Failure | None:
-    import logging
-
-    import apprise
-
     log = io.StringIO()
     logging.basicConfig(stream=log, level=logging.WARNING)
     client = apprise.Apprise()

@@ -74,7 +74,7 @@ class Forecaster:
         for pattern in self.patterns:
             self._plan(pattern, now)
 
-    def succeeding(self, live: "Forecaster") -> "Forecaster":
+    def succeeding(self, live: Forecaster) -> Forecaster:
         """This one has learnt from the past, while that one went on watching the queue."""
         self._detector = live._detector
         for burst in live._latest:

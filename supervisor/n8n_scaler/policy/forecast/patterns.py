@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+lazy from zoneinfo import ZoneInfo
 
 from n8n_scaler.domain import formatting
 from n8n_scaler.policy.forecast.bursts import Burst
@@ -32,8 +33,6 @@ def tolerance(period: float) -> float:
 
 def clock_change(zone: Zone, before: float, after: float) -> float:
     """By how many seconds the same time of day comes later than it did."""
-    from zoneinfo import ZoneInfo
-
     rules = ZoneInfo(zone) if zone else None
     first, second = (
         datetime.fromtimestamp(at, rules).replace(tzinfo=UTC) for at in (before, after)

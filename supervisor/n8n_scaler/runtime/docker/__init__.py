@@ -2,17 +2,20 @@
 
 import os
 
+lazy from docker.context.api import ContextAPI
+
 from n8n_scaler.runtime.contained import is_inside
 from n8n_scaler.runtime.errors import RuntimeUnreachable
 from n8n_scaler.runtime.interface import Runtime
+lazy from n8n_scaler.runtime.docker.client import open_client
+lazy from n8n_scaler.runtime.docker.contained import ContainedRuntime
+lazy from n8n_scaler.runtime.docker.engine import DockerRuntime
 
 
 def address() -> str:
     """DOCKER_HOST, else the current context, as the docker command chooses."""
     if host := os.environ.get("DOCKER_HOST"):
         return host
-    from docker.context.api import ContextAPI
-
     name = os.environ.get("DOCKER_CONTEXT")
     try:
         context = ContextAPI.get_context(name) if name else ContextAPI.get_current_context()
@@ -25,12 +28,6 @@ def address() -> str:
 
 def connect(for_loop: bool = False) -> Runtime:
     """In a container, usage is asked of the engine, and only a command may wait for that."""
-    from n8n_scaler.runtime.docker.client import open_client
-
     if is_inside():
-        from n8n_scaler.runtime.docker.contained import ContainedRuntime
-
         return ContainedRuntime(open_client(address()), in_background=for_loop)
-    from n8n_scaler.runtime.docker.engine import DockerRuntime
-
     return DockerRuntime(open_client(address()))

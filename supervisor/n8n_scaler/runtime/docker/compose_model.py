@@ -90,7 +90,7 @@ class ComposeModel:
         arguments: Sequence[str],
         model: Mapping[str, object] | None = None,
         timeout: float | None = READ_TIMEOUT,
-    ) -> "subprocess.CompletedProcess[str]":
+    ) -> subprocess.CompletedProcess[str]:
         try:
             # In a session of its own, so that Ctrl-C does not stop it halfway.
             done = subprocess.run(

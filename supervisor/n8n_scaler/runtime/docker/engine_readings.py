@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from docker import APIClient
 
@@ -15,8 +14,6 @@ from n8n_scaler.runtime.docker.client import Json, request, translated
 from n8n_scaler.runtime.errors import RuntimeFailure
 from n8n_scaler.runtime.interface import Runtime, TcpConnection, Usage
 
-T = TypeVar("T")
-
 USAGE_PACE, USAGE_STALE = 0.4, 30.0
 # Entering a container costs the engine far more than its statistics do.
 CONNECTIONS_PACE, CONNECTIONS_STALE = 60.0, 5.0
@@ -24,12 +21,12 @@ FORGET_AFTER = 120.0
 
 
 @dataclass(frozen=True)
-class _Sample(Generic[T]):
+class _Sample[T]:
     value: T | None = None
     at: float = -math.inf
 
 
-class _Sampler(Generic[T]):
+class _Sampler[T]:
     """Keeps each container's last two samples. The caller never waits for one on a thread."""
 
     def __init__(self, read: Callable[[Container], T | None], in_background: bool) -> None:

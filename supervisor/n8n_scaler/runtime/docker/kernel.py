@@ -40,7 +40,7 @@ def usage(container: Container) -> Usage | None:
             used = int((groups[""] / "memory.current").read_bytes())
             idle = _field(groups[""] / "memory.stat", b"inactive_file")
             seconds = _field(groups[""] / "cpu.stat", b"usage_usec") / 1e6
-    except (OSError, KeyError, ValueError):
+    except OSError, KeyError, ValueError:
         return None
     return Usage(max(0, used - idle), seconds)
 
