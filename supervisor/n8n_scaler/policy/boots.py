@@ -18,12 +18,16 @@ def boots_at_once(host: HostReading | None) -> int:
 
 def free_turns(snapshot: Snapshot, host: HostReading) -> int:
     head_start = HEAD_START * snapshot.workers.cost.boot_seconds
-    booting = sum(
-        # In a rollout, one that is down may have long to wait for its replacement.
-        worker.age_seconds < head_start if worker.live else snapshot.rollout is None
+    # In a rollout, one that is down may have long to wait for its replacement.
+    booting = [
+        worker
         for worker in filter(is_booting, snapshot.workers.members)
-    )
-    return max(0, boots_at_once(host) - booting - host.boots_elsewhere)
+        if worker.live or snapshot.rollout is None
+    ]
+    early = sum(not worker.live or worker.age_seconds < head_start for worker in booting)
+    turns = boots_at_once(host)
+    # Only one overlap for each turn. Where boots take twice the usual time, more would pile up.
+    return max(0, min(turns - early, 2 * turns - len(booting)) - host.boots_elsewhere)
 
 
 def forecast_lead(boots: int, host: HostReading | None, boot_seconds: float) -> float:

@@ -216,3 +216,20 @@ def test_the_command_refuses_with_the_fix(options, tmp_path):
     store(tmp_path, [minute(0, 5)])
     with pytest.raises(ScalerError, match="No job is recorded"):
         command.run(options, None, "7d", [], None, False)
+
+
+def test_boots_that_are_slower_than_expected_do_not_pile_up():
+    class Unaware(ByPolicy):
+        def _observe(self, world):
+            snapshot = super()._observe(world)
+            cost = replace(snapshot.workers.cost, boot_seconds=5)
+            return replace(snapshot, workers=replace(snapshot.workers, cost=cost))
+
+    starting = []
+
+    def watch(snapshot, decision):
+        starting.append(sum(w.state is WorkerState.STARTING for w in snapshot.workers.members))
+
+    slow = Server(boot_seconds=12, boot_cpu_seconds=17)
+    outcome = simulate(Load([Job(0, 20)] * 200, 60), Unaware(SETTINGS, watch=watch), slow)
+    assert (max(starting), outcome.boots) == (2, 4)
