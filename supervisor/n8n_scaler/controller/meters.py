@@ -19,12 +19,7 @@ class Meters:
         owners = [
             instance.container for instance in (*stack.workers, *stack.webhooks, *stack.mains)
         ]
-        self.runner_connected = {
-            worker.container.run_id: any(c.local_port == worker.broker_port for c in connections)
-            for worker in stack.workers
-            if worker.external_runners
-            and (connections := self._runtime.tcp_connections(worker.container)) is not None
-        }
+        self._follow_runners(stack)
         before, self._readings = self._readings, {}
         for container in (*owners, *(sidecar.container for sidecar in stack.sidecars)):
             last = before.get(container.run_id)
@@ -33,6 +28,17 @@ class Meters:
             elif container.running and (usage := self._runtime.usage(container)):
                 cores = last and (usage.cpu_seconds - last[0].cpu_seconds) / (now - last[1])
                 self._readings[container.run_id] = (usage, now, cores)
+
+    def _follow_runners(self, stack: Stack) -> None:
+        """From a container, connections are read only once a minute, so the last answer stays."""
+        before, self.runner_connected = self.runner_connected, {}
+        for worker in (each for each in stack.workers if each.external_runners):
+            run = worker.container.run_id
+            if (connections := self._runtime.tcp_connections(worker.container)) is not None:
+                ports = (connection.local_port for connection in connections)
+                self.runner_connected[run] = worker.broker_port in ports
+            elif run in before:
+                self.runner_connected[run] = before[run]
 
     def unit(self, stack: Stack, owner: Container) -> tuple[int | None, float | None, float | None]:
         """Its memory, the largest share of a memory limit in use, and its cores."""
