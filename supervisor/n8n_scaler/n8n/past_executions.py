@@ -2,7 +2,9 @@
 
 import struct
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 from n8n_scaler.n8n.database import Database
 
@@ -45,6 +47,15 @@ class PastExecutions:
         self.cut_short = False
 
     def __iter__(self) -> Iterator[PastJobs]:
+        """Postgres reads the next batch while the caller works through this one."""
+        batches = self._batches()
+        with ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(next, batches, None)
+            while (rows := coming.result()) is not None:
+                coming = reader.submit(next, batches, None)
+                yield from (_unpacked(*row) for row in rows)
+
+    def _batches(self) -> Iterator[list[list[Any]]]:
         [[last]] = self._database.query(f"SELECT max(id) FROM {self._table}")
         for done in range(0, self._most_rows, ROWS_AT_ONCE):
             if last is None:
@@ -56,7 +67,7 @@ class PastExecutions:
             )
             ids = f"id <= {last}" if below is None else f"id <= {last} AND id > {below}"
             rows = self._database.query(_SETTINGS + self._select(ids))
-            yield from (_unpacked(*row) for row in rows)
+            yield rows
             last, self.cut_short = below, bool(rows) and below is not None
 
     def _select(self, ids: str) -> str:
