@@ -6,21 +6,20 @@ import os
 import signal
 import sys
 
+lazy from n8n_scaler.cli import daemon
+lazy from n8n_scaler.cli.app import app
+lazy from n8n_scaler.domain.errors import ScalerError
+
 
 def main() -> None:
     # Imports make many objects and no garbage. Searching them for cycles, as they load and
     # again at exit, is a fifth of a short command's time.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
-    from n8n_scaler.cli import daemon
-    from n8n_scaler.domain.errors import ScalerError
-
     try:
         if daemon.PARSED in os.environ:
             daemon.run()
         else:
-            from n8n_scaler.cli.app import app
-
             app(prog_name="n8n-scaler")
     except ScalerError as error:
         print(error, file=sys.stderr)

@@ -5,7 +5,6 @@ import re
 from xml.etree import ElementTree
 
 import pytest
-import typer
 
 from n8n_scaler.cli.app import app
 from n8n_scaler.control import wire
@@ -55,7 +54,7 @@ def test_the_reference_has_every_reason_code_once():
     assert sorted(listed) == sorted(Reason)
 
 
-COMMANDS = typer.main.get_command(app).commands
+COMMANDS = app.commands
 
 
 @pytest.mark.parametrize("name", [name for name, each in COMMANDS.items() if not each.hidden])

@@ -1,12 +1,14 @@
-"""The commands and their options. Each imports its own work, so that none pays for another."""
+"""The commands and their options. The imports are lazy, so that no command pays for another."""
 
+import signal
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-from typer.core import TyperGroup
+import click
+from click import option, pass_obj
 
 from n8n_scaler.cli.options import Options
 from n8n_scaler.config import values
@@ -14,164 +16,156 @@ from n8n_scaler.config.schema import MOST_WORKERS
 from n8n_scaler.control.client import Client
 from n8n_scaler.control.messages import Done, Pause, Request, Resume, Scale
 from n8n_scaler.domain.errors import UsageError
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Force = Annotated[
-    bool,
-    typer.Option("--force", help="Kill a worker after its stop_grace_period, losing its jobs."),
-]
-Since = Annotated[str, typer.Option(metavar="WHEN", help="How far back to look, such as 24h.")]
-
-
-class _Commands(TyperGroup):
-    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
-        """Typer would suggest hidden commands too."""
-        if args[0] not in self.commands:
-            self.commands = {name: each for name, each in self.commands.items() if not each.hidden}
-        return super().resolve_command(ctx, args)
-
-
-def _group(help: str, completion: bool = False) -> typer.Typer:
-    return typer.Typer(
-        cls=_Commands,
-        help=help,
-        no_args_is_help=True,
-        add_completion=completion,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-
-
-app = _group(
-    "Scales n8n queue-mode workers under Docker Compose without losing an execution.",
-    completion=True,
+lazy from n8n_scaler.cli import (
+    alert,
+    cleanup,
+    completion,
+    daemon,
+    deploy,
+    doctor,
+    export,
+    history,
+    init,
+    install,
+    reload,
+    report,
+    rollout,
+    simulate,
+    status,
+    status_all,
 )
-export = _group("Print settings for another platform.")
-app.add_typer(export, name="export")
+
+# Each command says for itself what is wrong with a file.
+FILE = click.Path(path_type=Path, readable=False)
+flag = partial(option, is_flag=True)
+file_option = partial(option, type=FILE, metavar="FILE")
+json_flag = flag("--json", "as_json", help="Print JSON.")
+force_flag = flag("--force", help="Kill a worker after its stop_grace_period, losing its jobs.")
+since_option = partial(option, "--since", metavar="WHEN", help="How far back to look, such as 24h.")
 
 
-def _parsed[T](option: str, parse: Callable[[object], T], text: str | None) -> T | None:
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        """As they are defined, which puts the most used first."""
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """Click would end Ctrl-C with status 1, which here means a failure."""
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            sys.exit(128 + signal.SIGINT)
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        """Click would suggest hidden commands too."""
+        try:
+            return super().resolve_command(ctx, args)
+        except click.NoSuchCommand:
+            public = [name for name, each in self.commands.items() if not each.hidden]
+            raise click.NoSuchCommand(args[0], possibilities=public, ctx=ctx) from None
+
+
+def _parsed[T](name: str, parse: Callable[[object], T], text: str | None) -> T | None:
     try:
         return None if text is None else parse(text)
     except ValueError as error:
-        raise UsageError(f"{option}: {error}.") from None
+        raise UsageError(f"{name}: {error}.") from None
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"n8n-scaler {version('n8n-scaler')}")
-        raise typer.Exit
+def _install_completion(context: click.Context, _option: object, wanted: bool) -> None:
+    if wanted and not context.resilient_parsing:
+        completion.install(context.command)
+        context.exit()
 
 
-@app.callback()
-def _options(
-    context: typer.Context,
-    config: Annotated[
-        Path | None, typer.Option(envvar="N8N_SCALER_CONFIG", help="A TOML file; none is needed.")
-    ] = None,
-    project: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The Compose project, if there are several.")
-    ] = None,
-    _version: Annotated[
-        bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
-    ] = False,
-) -> None:
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
+@file_option("--config", envvar="N8N_SCALER_CONFIG", help="A TOML file; none is needed.")
+@option("--project", metavar="NAME", help="The Compose project, if there are several.")
+@click.version_option(package_name="n8n-scaler", message="%(package)s %(version)s")
+@flag(
+    "--install-completion",
+    callback=_install_completion,
+    expose_value=False,
+    help="Let your shell complete commands with Tab.",
+)
+@click.pass_context
+def app(context: click.Context, config: Path | None, project: str | None) -> None:
+    """Scales n8n queue-mode workers under Docker Compose without losing an execution."""
     context.obj = Options(config, _parsed("--project", values.project, project))
 
 
 @app.command()
-def run(
-    context: typer.Context,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what it would do.")] = False,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait for Docker and the stack.")] = False,
-) -> None:
+@flag("--dry-run", help="Only say what it would do.")
+@flag("--wait", help="Wait for Docker and the stack.")
+@pass_obj
+def run_command(options: Options, dry_run: bool, wait: bool) -> None:
     """Scale the workers from this terminal, until Ctrl-C."""
-    from n8n_scaler.cli import daemon
-
-    daemon.start_again(context.obj, dry_run, wait)
+    daemon.start_again(options, dry_run, wait)
 
 
 @app.command()
-def status(
-    context: typer.Context,
-    as_json: AsJson = False,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date.")] = False,
-    every: Annotated[bool, typer.Option("--all", help="Show every stack on this host.")] = False,
-) -> None:
+@json_flag
+@flag("--watch", help="Keep it up to date.")
+@flag("--all", "every", help="Show every stack on this host.")
+@pass_obj
+def status_command(options: Options, as_json: bool, watch: bool, every: bool) -> None:
     """Show what waits and runs, and what the scaler is doing."""
-    if every:
-        from n8n_scaler.cli import status_all
-
-        raise typer.Exit(status_all.run(context.obj, as_json, watch))
-    from n8n_scaler.cli import status
-
-    raise typer.Exit(status.run(context.obj, as_json, watch))
+    sys.exit((status_all.run if every else status.run)(options, as_json, watch))
 
 
 @app.command()
-def restart(context: typer.Context, force: Force = False) -> None:
+@force_flag
+@pass_obj
+def restart_command(options: Options, force: bool) -> None:
     """Restart the workers one by one, losing no execution."""
-    from n8n_scaler.cli import rollout
-
-    raise typer.Exit(rollout.restart(context.obj, force))
+    sys.exit(rollout.restart(options, force))
 
 
 @app.command()
-def deploy(
-    context: typer.Context,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Restart the main unasked.")] = False,
-    force: Force = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the plan; pull and change nothing.")
-    ] = False,
-    backup: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="First dump Postgres to this new file.")
-    ] = None,
+@flag("--yes", "-y", help="Restart the main unasked.")
+@force_flag
+@flag("--dry-run", help="Print the plan; pull and change nothing.")
+@file_option("--backup", help="First dump Postgres to this new file.")
+@pass_obj
+def deploy_command(
+    options: Options, yes: bool, force: bool, dry_run: bool, backup: Path | None
 ) -> None:
     """Apply the Compose file's changes, such as a new n8n version."""
-    from n8n_scaler.cli import deploy
-
-    raise typer.Exit(deploy.run(context.obj, yes, force, dry_run, backup))
+    sys.exit(deploy.run(options, yes, force, dry_run, backup))
 
 
 @app.command()
-def doctor(context: typer.Context, as_json: AsJson = False) -> None:
+@json_flag
+@pass_obj
+def doctor_command(options: Options, as_json: bool) -> None:
     """Find settings that will cause trouble, and show the fixes."""
-    from n8n_scaler.cli import doctor
-
-    raise typer.Exit(doctor.run(context.obj, as_json))
+    sys.exit(doctor.run(options, as_json))
 
 
 @app.command()
-def init(
-    context: typer.Context,
-    force: Annotated[bool, typer.Option("--force", help="Overwrite the file.")] = False,
-    stdout: Annotated[bool, typer.Option("--stdout", help="Print it instead.")] = False,
-) -> None:
+@flag("--force", help="Overwrite the file.")
+@flag("--stdout", help="Print it instead.")
+@pass_obj
+def init_command(options: Options, force: bool, stdout: bool) -> None:
     """Write a short config file for your stack."""
-    from n8n_scaler.cli import init
-
-    raise typer.Exit(init.run(context.obj, force, stdout))
+    sys.exit(init.run(options, force, stdout))
 
 
 @app.command()
-def install(context: typer.Context) -> None:
+@pass_obj
+def install_command(options: Options) -> None:
     """Keep the scaler running, as a systemd service."""
-    from n8n_scaler.cli import install
-
-    raise typer.Exit(install.install(context.obj))
+    sys.exit(install.install(options))
 
 
 @app.command()
-def uninstall(context: typer.Context) -> None:
+@pass_obj
+def uninstall_command(options: Options) -> None:
     """Remove the service, and the workers that it added."""
-    from n8n_scaler.cli import install
-
-    raise typer.Exit(install.uninstall(context.obj))
+    sys.exit(install.uninstall(options))
 
 
 def _order(options: Options, request: Request) -> None:
@@ -180,113 +174,105 @@ def _order(options: Options, request: Request) -> None:
 
 
 @app.command()
-def pause(context: typer.Context) -> None:
+@pass_obj
+def pause_command(options: Options) -> None:
     """Stop adding and removing workers, until resume."""
-    _order(context.obj, Pause())
+    _order(options, Pause())
 
 
 @app.command()
-def resume(context: typer.Context) -> None:
+@pass_obj
+def resume_command(options: Options) -> None:
     """Follow the load again, after pause or scale."""
-    _order(context.obj, Resume())
+    _order(options, Resume())
 
 
 @app.command()
-def reload(context: typer.Context) -> None:
+@pass_obj
+def reload_command(options: Options) -> None:
     """Apply changes to the config file."""
-    from n8n_scaler.cli import reload
-
-    reload.run(context.obj)
+    reload.run(options)
 
 
 @app.command()
-def scale(
-    context: typer.Context,
-    count: Annotated[int, typer.Argument(metavar="N", min=0, max=MOST_WORKERS)],
-    duration: Annotated[
-        str | None, typer.Option("--for", metavar="DURATION", help="Such as 2h.")
-    ] = None,
-) -> None:
+@click.argument("count", metavar="N", type=click.IntRange(0, MOST_WORKERS))
+@option("--for", "duration", metavar="DURATION", help="Such as 2h.")
+@pass_obj
+def scale_command(options: Options, count: int, duration: str | None) -> None:
     """Keep exactly N workers, for a time or until resume."""
-    seconds = _parsed("--for", values.positive_duration, duration)
-    _order(context.obj, Scale(count, seconds))
+    _order(options, Scale(count, _parsed("--for", values.positive_duration, duration)))
 
 
 @app.command()
-def history(
-    context: typer.Context,
-    as_json: AsJson = False,
-    since: Annotated[str | None, typer.Option(metavar="WHEN", help="Such as 24h.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=100_000, help="Entries at most.")] = 50,
-    problems: Annotated[
-        bool, typer.Option("--problems", help="Only incidents, with the executions they cost.")
-    ] = False,
+@json_flag
+@since_option()
+@option("--limit", type=click.IntRange(1, 100_000), metavar="N", default=50, help="Most entries.")
+@flag("--problems", help="Only incidents, with the executions they cost.")
+@pass_obj
+def history_command(
+    options: Options, as_json: bool, since: str | None, limit: int, problems: bool
 ) -> None:
     """List what the scaler did, and why."""
-    from n8n_scaler.cli import history
-
-    raise typer.Exit(history.run(context.obj, as_json, since, limit, problems))
+    sys.exit(history.run(options, as_json, since, limit, problems))
 
 
 @app.command()
-def report(
-    context: typer.Context,
-    as_json: AsJson = False,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a page.")] = None,
-    since: Since = "7d",
-) -> None:
+@json_flag
+@file_option("--html", help="Write a page.")
+@since_option(default="7d")
+@pass_obj
+def report_command(options: Options, as_json: bool, html: Path | None, since: str) -> None:
     """Sum up what went wrong, what ran, and what to change."""
-    from n8n_scaler.cli import report
-
-    raise typer.Exit(report.run(context.obj, as_json, html, since))
+    sys.exit(report.run(options, as_json, html, since))
 
 
 @app.command()
-def simulate(
-    context: typer.Context,
-    load: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A named load instead of the history.")
-    ] = None,
-    since: Since = "7d",
-    compare: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="Another config; may be repeated.")
-    ] = None,
-    cores: Annotated[int | None, typer.Option(min=1, max=256, help="Of the server.")] = None,
-    as_json: AsJson = False,
+@option("--load", metavar="NAME", help="A named load instead of the history.")
+@since_option(default="7d")
+@file_option("--compare", multiple=True, help="Another config; may be repeated.")
+@option("--cores", type=click.IntRange(1, 256), metavar="N", help="The server's cores.")
+@json_flag
+@pass_obj
+def simulate_command(
+    options: Options,
+    load: str | None,
+    since: str,
+    compare: tuple[Path, ...],
+    cores: int | None,
+    as_json: bool,
 ) -> None:
     """Try other settings on your past load, changing nothing."""
-    from n8n_scaler.cli import simulate
-
-    raise typer.Exit(simulate.run(context.obj, load, since, compare or [], cores, as_json))
-
-
-@export.command()
-def helm(context: typer.Context) -> None:
-    """Values for n8n's Helm chart with KEDA."""
-    from n8n_scaler.cli import export
-
-    raise typer.Exit(export.helm(context.obj))
+    sys.exit(simulate.run(options, load, since, list(compare), cores, as_json))
 
 
 @app.command()
-def test_alert(context: typer.Context) -> None:
+@pass_obj
+def test_alert_command(options: Options) -> None:
     """Send a message to each alert URL."""
-    from n8n_scaler.cli import alert
+    sys.exit(alert.test(options))
 
-    raise typer.Exit(alert.test(context.obj))
+
+@app.group()
+def export_group() -> None:
+    """Print settings for another platform."""
+
+
+@export_group.command()
+@pass_obj
+def helm_command(options: Options) -> None:
+    """Values for n8n's Helm chart with KEDA."""
+    sys.exit(export.helm(options))
 
 
 @app.command(hidden=True)
-def release(context: typer.Context) -> None:
+@pass_obj
+def release_command(options: Options) -> None:
     """Lift a fence that a dead daemon left on the queue."""
-    from n8n_scaler.cli import cleanup
-
-    cleanup.release(context.obj)
+    cleanup.release(options)
 
 
 @app.command(hidden=True)
-def retire(context: typer.Context) -> None:
+@pass_obj
+def retire_command(options: Options) -> None:
     """Drain every extra."""
-    from n8n_scaler.cli import cleanup
-
-    raise typer.Exit(cleanup.retire(context.obj))
+    sys.exit(cleanup.retire(options))

@@ -5,7 +5,7 @@ import textwrap
 from collections import Counter
 from dataclasses import asdict
 
-import typer
+import click
 
 from n8n_scaler.cli.options import Options
 from n8n_scaler.doctor import Finding, Severity, examine
@@ -42,11 +42,11 @@ def run(options: Options, as_json: bool) -> int:
 
 def _show(project: str | None, findings: list[Finding]) -> None:
     for finding in findings:
-        severity = typer.style(finding.severity, fg=COLOURS[finding.severity], bold=True)
-        typer.echo(f"{severity} [{finding.code}]\n  {finding.message}")
+        severity = click.style(finding.severity, fg=COLOURS[finding.severity], bold=True)
+        click.echo(f"{severity} [{finding.code}]\n  {finding.message}")
         if finding.fix:
-            typer.echo("  Fix: " + textwrap.indent(finding.fix, " " * 7).lstrip())
-        typer.echo()
+            click.echo("  Fix: " + textwrap.indent(finding.fix, " " * 7).lstrip())
+        click.echo()
     tally = Counter(finding.severity for finding in findings)
     problems = [count(tally[s], s) for s in (Severity.ERROR, Severity.WARNING) if tally[s]]
-    typer.echo(f"{project or 'n8n'}: {' and '.join(problems) or 'no problems found'}.")
+    click.echo(f"{project or 'n8n'}: {' and '.join(problems) or 'no problems found'}.")

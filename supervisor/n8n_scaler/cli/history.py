@@ -5,7 +5,7 @@ import math
 import time
 from datetime import datetime
 
-import typer
+import click
 
 from n8n_scaler.cli.options import Options
 from n8n_scaler.domain import formatting
@@ -30,23 +30,23 @@ def run(
         events = [entry.as_json() for entry in entries]
         print(json.dumps({"project": history.project, "events": events}, indent=2))
     elif entries:
-        typer.echo("\n".join(map(_describe, entries)))
+        click.echo("\n".join(map(_describe, entries)))
     else:
         what, when = "No incident" if problems else "Nothing", " in that period" if since else ""
-        typer.echo(f"{what} is recorded for {history.project}{when}.", err=True)
+        click.echo(f"{what} is recorded for {history.project}{when}.", err=True)
     return 0
 
 
 def _describe(entry: Entry) -> str:
     title = f"{entry.action} ({entry.reason})" if entry.action else entry.kind
-    title = typer.style(title, fg=COLOURS.get(entry.level), bold=entry.action != Action.HOLD)
+    title = click.style(title, fg=COLOURS.get(entry.level), bold=entry.action != Action.HOLD)
     lines = [f"{datetime.fromtimestamp(round(entry.at)):%Y-%m-%d %H:%M:%S} {title}"]
     lines += entry.message.splitlines()
     lines += [COST_UNKNOWN] if entry.cost_unknown else describe_executions(entry.executions or ())
     # They may quote text from outside, which must not steer the terminal.
     lines[1:] = map(formatting.printable, lines[1:])
     if entry.readings:
-        lines.append(typer.style(_readings(entry.readings), dim=True))
+        lines.append(click.style(_readings(entry.readings), dim=True))
     return INDENT.join(lines)
 
 

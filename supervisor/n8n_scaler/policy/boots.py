@@ -6,7 +6,7 @@ from n8n_scaler.domain.readings import HostReading
 from n8n_scaler.domain.snapshot import Snapshot
 from n8n_scaler.policy.members import is_booting
 
-BUSY_TICK, IDLE_TICK = 0.25, 0.75
+BUSY_TICK, IDLE_TICK = 0.25, 1.5
 # The next boot may overlap one that has run for this share of the usual boot time.
 HEAD_START = 0.7
 

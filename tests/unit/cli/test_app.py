@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from n8n_scaler.__main__ import main
 from n8n_scaler.cli import app, status
@@ -45,6 +45,25 @@ def test_only_public_commands_are_suggested():
     assert "Did you mean 'reload'" in said
 
 
+def test_ctrl_c_ends_a_command_with_the_usual_status(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["n8n-scaler", "status"])
+    monkeypatch.setattr(status, "run", raising(KeyboardInterrupt()))
+    with pytest.raises(SystemExit, match="130"):
+        main()
+
+
+def test_bash_completes_a_command_once_that_is_installed(tmp_path):
+    (home := tmp_path / "a b").mkdir()
+    (home / ".bashrc").write_text("unfinished=line")
+    env = {"HOME": str(home), "SHELL": "/bin/bash", "PATH": f"{sys.prefix}/bin:/usr/bin:/bin"}
+    for _ in range(2):
+        subprocess.run(["n8n-scaler", "--install-completion"], env=env, check=True)
+    tab = "COMP_WORDS=(n8n-scaler rel) COMP_CWORD=1; _n8n_scaler_completion n8n-scaler"
+    script = f'source ~/.bashrc; {tab}; echo "$unfinished ${{COMPREPLY[*]}}"'
+    assert subprocess.check_output(["bash", "-c", script], env=env) == b"line reload\n"
+    assert (home / ".bashrc").read_text().count("source") == 1
+
+
 def test_a_frozen_daemon_is_named_even_to_a_user_without_docker(monkeypatch):
     monkeypatch.setattr(Client, "status", raising(Unresponsive(77)))
     monkeypatch.setattr(status, "_read_live", raising(RuntimeUnreachable("No permission.")))
@@ -56,12 +75,13 @@ def test_asking_a_daemon_for_its_status_imports_nothing_slow():
     program = """
 import sys
 from n8n_scaler.cli import app, screen, status
+app.app(['status', '--help'], standalone_mode=False)
 from n8n_scaler.control import access
 access.docker_group()
 print(sorted(sys.modules.keys() & {"docker", "redis", "pydantic", "requests"}))
 """
     env = {"DOCKER_HOST": "unix:///nowhere"}
-    assert subprocess.check_output([sys.executable, "-c", program], env=env) == b"[]\n"
+    assert subprocess.check_output([sys.executable, "-c", program], env=env).endswith(b"\n[]\n")
 
 
 def test_the_daemon_keeps_no_parser_in_memory(tmp_path):
@@ -72,8 +92,8 @@ def test_the_daemon_keeps_no_parser_in_memory(tmp_path):
     said = subprocess.run(command, env=env, capture_output=True, text=True, check=False).stderr
     parsing, daemon = said.split("| imported package")[1:]
     assert "Docker does not answer" in daemon
-    assert "typer" in parsing
-    assert "typer" not in daemon
+    assert "click" in parsing
+    assert "click" not in daemon
     assert "pydantic" not in daemon
 
     config.write_text("[workers]\nmaximum = 2")
