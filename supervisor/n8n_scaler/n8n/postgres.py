@@ -1,9 +1,9 @@
 """One read-only connection to Postgres, made on demand and made again when it breaks."""
 
 import contextlib
-import os
 import socket
 import ssl
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -186,8 +186,9 @@ def _tls_context(tls: DatabaseTls) -> ssl.SSLContext:
     else:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     if tls.client_certificate:
-        # OpenSSL wants a path, and the key must not touch a disk.
-        with os.fdopen(os.memfd_create("key"), "w") as file:
+        # OpenSSL wants a path, and the key must not touch a disk. Not every build of Python has
+        # memfd_create.
+        with tempfile.TemporaryFile("w", dir="/dev/shm") as file:
             file.write(tls.client_certificate)
             file.flush()
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password="")
