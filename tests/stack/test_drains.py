@@ -37,7 +37,12 @@ def test_a_cordoned_worker_is_taken_back_for_a_backlog(stack, scaler):
     stack.burst(4, 10)
     stack.executions.wait_running(4)
     scaler.scale(1)
-    assert [each["active_jobs"] for each in scaler.wait_for_states("ready", "draining")] == [2, 2]
+    scaler.wait_for_status(
+        lambda status: (
+            [(each["state"], each["active_jobs"]) for each in status["workers"]]
+            == [("ready", 2), ("draining", 2)]
+        )
+    )
 
     with workers_never_above(stack, 2):
         stack.burst(8, 2)
