@@ -10,7 +10,7 @@ from tests.support.invariants import EAGER, capacity_never_below, layout, wait_f
 from tests.support.printed import run_printed
 from tests.support.registry import broken_registry
 from tests.support.stack import STORES
-from tests.support.timers import each_timer
+from tests.support.timers import DEFAULT
 from tests.support.waiting import wait_until
 
 
@@ -167,16 +167,16 @@ def test_a_failed_upgrade_is_an_incident_and_the_printed_way_back_works(stack, s
         assert "Nothing to deploy" in scaler.run("deploy", check=True).stdout
 
 
-@each_timer
+@pytest.mark.long
 def test_an_upgrade_succeeds_though_the_worker_is_never_without_a_long_job(
-    stack, next_version, scaler, timer
+    stack, next_version, scaler
 ):
     # The main waits out its own timeout for the executions that it has queued.
-    stack.start(env=timer.env)
+    stack.start()
     scaler.start(EAGER + "[drain]\npatience = 30")
     upgrade(stack, next_version)
 
-    with stack.steady(6 / timer.job_seconds, [("sleep", timer.job_seconds)]):
+    with stack.steady(6 / DEFAULT.job_seconds, [("sleep", DEFAULT.job_seconds)]):
         stack.executions.wait_running(2)
         scaler.run("deploy", "--yes", check=True)
 

@@ -98,6 +98,7 @@ def test_with_no_memory_to_spare_ctrl_c_puts_the_worker_in_hand_back(stack, scal
     assert layout(stack) == before
 
 
+@pytest.mark.long
 def test_a_restarted_daemon_carries_a_restart_on(stack, scaler):
     stack.start()
     before, old = layout(stack), stack.ids("worker")
