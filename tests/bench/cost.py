@@ -20,6 +20,8 @@ from tests.support.scaler import Scaler
 from tests.support.stack import Stack
 
 IDLE_SECONDS = 45
+# A new daemon ticks quickly for 10 s, as it does after a job.
+START_UP_SECONDS = 12
 COMMANDS = (
     "status",
     "status --json",
@@ -111,7 +113,7 @@ def main():
             time_commands(scaler, COMMANDS[:2], "with no daemon")
             engines = [p for p in psutil.process_iter() if p.name() == "dockerd"]
             daemon = psutil.Process(scaler.start().pid)
-            time.sleep(3)
+            time.sleep(START_UP_SECONDS)
             own, *docker = percent_of_a_core([daemon, *engines], IDLE_SECONDS)
             print(f"Idle: {footprint(daemon)}, {own:.2f}% of a core; dockerd {sum(docker):.2f}%")
             time_commands(scaler, COMMANDS, "beside the daemon")
