@@ -155,9 +155,13 @@ def test_two_containers_get_one_worker_where_there_is_room_for_one(project, own_
     for each in projects:
         each.enqueue(40)
 
+    def workers():
+        return sum(len(each.containers("worker", stopped=True)) for each in projects)
+
+    wait_until(lambda: workers() > 2)
     for scaler in scalers:
         scaler.wait_for_log("memory_low")
-    assert_stays(lambda: sum(len(each.containers("worker")) for each in projects) == 3, 3)
+    assert_stays(lambda: workers() == 3, 3)
 
 
 def test_it_gives_the_host_time_where_redis_hides_its_clients(project):
