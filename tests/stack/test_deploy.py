@@ -154,7 +154,7 @@ def test_a_failed_upgrade_is_an_incident_and_the_printed_way_back_works(stack, s
         failed = scaler.run("deploy", "--yes", "--backup", "n8n.dump")
         assert failed.returncode == 1
         assert f"For main, set  image: {N8N_IMAGE} " in failed.stderr
-        assert "rollout_failed" in scaler.run("history", "--problems").stdout
+        wait_until(lambda: "rollout_failed" in scaler.run("history", "--problems").stdout, 5)
         assert registry.image not in scaler.run("doctor").stdout
 
         stack.database.execute("ALTER TABLE execution_entity RENAME TO migrated")
