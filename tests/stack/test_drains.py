@@ -75,10 +75,14 @@ def test_an_empty_worker_that_never_exits_is_stopped_and_counts_until_then(stack
 def test_a_stream_of_short_jobs_never_brings_a_drained_worker_back(stack, scaler):
     stack.start()
     scaler.start(EAGER)
-    for rate in (13, 8):
+    for share in (0.6, 0.35):
         scaler.run("scale", "2")
         stack.wait_workers(2)
-        with stack.steady(rate, [("plain", 0.05)]):
+        # Of what this machine can run, since a real backlog does call for workers.
+        began = time.monotonic()
+        stack.burst(100, 0.05, "plain")
+        stack.executions.wait_done()
+        with stack.steady(share * 100 / (time.monotonic() - began), [("plain", 0.05)]):
             time.sleep(6)
             since = len(scaler.log)
             scaler.run("resume")
