@@ -68,7 +68,7 @@ def test_force_also_cuts_off_a_worker_that_already_drains_and_names_the_loss(sta
     forced = scaler.run("restart", "--force")
 
     assert forced.returncode == 1
-    kills = re.findall(r"was killed after ([\d.]+) s, cutting off executions (.*)\.", scaler.log)
+    kills = re.findall(r"was killed after ([\d.]+) s, cutting off executions (.*?)\.", scaler.log)
     assert sorted(int(id_) for _, ids in kills for id_ in ids.split(", ")) == running
     assert all(float(seconds) >= 4 for seconds, _ in kills)
     assert "cutting off executions" in forced.stderr
