@@ -160,6 +160,7 @@ def test_a_failed_upgrade_is_an_incident_and_the_printed_way_back_works(stack, s
         stack.database.execute("ALTER TABLE execution_entity RENAME TO migrated")
         upgrade(stack, N8N_IMAGE)
         run_printed(failed.stderr)
+        stack.load.forget_address()
         stack.wait_serving()
         stack.wait_workers(1)
         stack.burst(2)
