@@ -1,11 +1,15 @@
 """The memory and CPU of each n8n process with its runners, and whether those are connected."""
 
+from collections.abc import Collection
+
 from n8n_scaler.n8n.stack import Stack
 from n8n_scaler.runtime.container import Container, RunId
 from n8n_scaler.runtime.interface import Runtime, Usage
 
 # A CPU reading over less than this is noise.
 SHORTEST_SAMPLE = 0.1
+# To list a container's connections the kernel walks those of the whole host, for up to 50 ms.
+CONNECTED_PACE, DOUBTFUL_PACE = 10.0, 2.0
 
 
 class Meters:
@@ -14,12 +18,12 @@ class Meters:
         # The last reading, its time, and the cores used since the one before.
         self._readings: dict[RunId, tuple[Usage, float, float | None]] = {}
         self.runner_connected: dict[RunId, bool] = {}
+        self._next_look: dict[RunId, float] = {}
 
     def read(self, stack: Stack, now: float) -> None:
         owners = [
             instance.container for instance in (*stack.workers, *stack.webhooks, *stack.mains)
         ]
-        self._follow_runners(stack)
         before, self._readings = self._readings, {}
         for container in (*owners, *(sidecar.container for sidecar in stack.sidecars)):
             last = before.get(container.run_id)
@@ -29,16 +33,20 @@ class Meters:
                 cores = last and (usage.cpu_seconds - last[0].cpu_seconds) / (now - last[1])
                 self._readings[container.run_id] = (usage, now, cores)
 
-    def _follow_runners(self, stack: Stack) -> None:
+    def follow_runners(self, stack: Stack, ready: Collection[RunId], now: float) -> None:
         """From a container, connections are read only once a minute, so the last answer stays."""
-        before, self.runner_connected = self.runner_connected, {}
-        for worker in (each for each in stack.workers if each.external_runners):
+        self.runner_connected = {
+            run: it for run, it in self.runner_connected.items() if run in ready
+        }
+        self._next_look = {run: at for run, at in self._next_look.items() if run in ready}
+        for worker in stack.workers:
             run = worker.container.run_id
-            if (connections := self._runtime.tcp_connections(worker.container)) is not None:
-                ports = (connection.local_port for connection in connections)
-                self.runner_connected[run] = worker.broker_port in ports
-            elif run in before:
-                self.runner_connected[run] = before[run]
+            if worker.external_runners and run in ready and now >= self._next_look.get(run, now):
+                connections = self._runtime.tcp_connections(worker.container)
+                connected = any(each.local_port == worker.broker_port for each in connections or ())
+                if connections is not None:
+                    self.runner_connected[run] = connected
+                self._next_look[run] = now + (CONNECTED_PACE if connected else DOUBTFUL_PACE)
 
     def unit(self, stack: Stack, owner: Container) -> tuple[int | None, float | None, float | None]:
         """Its memory, the largest share of a memory limit in use, and its cores."""

@@ -177,6 +177,7 @@ class Observer:
             if booting or stack is not surveyed or clock.monotonic() - at >= pace:
                 self._meters.read(stack, clock.monotonic())
                 consumers.survey(self.queue, running, state)
+                self._meters.follow_runners(stack, consumers.ready, clock.monotonic())
                 self._surveyed = (stack, clock.monotonic(), state.reading.arrivals)
         except QueueError as error:
             self.state, consumers.silent_since = None, {}

@@ -4,6 +4,7 @@ import math
 
 from n8n_scaler.controller import sidecar_repairs
 from n8n_scaler.controller.members import Member
+from n8n_scaler.controller.meters import CONNECTED_PACE
 from n8n_scaler.controller.observer import Observer
 from n8n_scaler.domain.lifecycle import State
 from n8n_scaler.n8n.stack import Stack
@@ -18,6 +19,7 @@ class SidecarWatch:
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
         self._silent_since: dict[RunId, float] = {}
+        self._connected_at: dict[RunId, float] = {}
         # By container id: the stack that it was last found sound in, and when.
         self._sound: dict[str, tuple[Stack | None, float]] = {}
 
@@ -44,11 +46,17 @@ class SidecarWatch:
         observer, worker = self._observer, member.instance
         runs = {sidecar.container.run_id for sidecar in observer.stack.sidecars}
         self._silent_since = {run: at for run, at in self._silent_since.items() if run in runs}
+        self._connected_at = {
+            run: at for run, at in self._connected_at.items() if now - at < CONNECTED_PACE
+        }
         answers = member.container.run_id not in observer.consumers.silent_since
         expected = worker.external_runners and member.state is State.READY and answers
         for runner in observer.stack.own_sidecars(member.container):
-            connections = observer.services.runtime.tcp_connections(runner) if expected else None
-            if connections is None or any(c.remote_port == worker.broker_port for c in connections):
+            due = expected and runner.run_id not in self._connected_at
+            connections = observer.services.runtime.tcp_connections(runner) if due else None
+            if connected := any(c.remote_port == worker.broker_port for c in connections or ()):
+                self._connected_at[runner.run_id] = now
+            if connected or connections is None:
                 self._silent_since.pop(runner.run_id, None)
             else:
                 self._silent_since.setdefault(runner.run_id, now)
