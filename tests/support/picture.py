@@ -16,10 +16,14 @@ READINGS = PICTURE.with_suffix(".json")
 WITHOUT_WEB_FONTS = re.sub(r" *@font-face \{\{.*?\}\}\n", "", CONSOLE_SVG_FORMAT, flags=re.S)
 
 
-def draw(readings):
+def parse(readings):
     """`readings` is the output of `status --json`."""
+    return wire.decode_reply(b'{"Status": %s}' % readings.encode())
+
+
+def draw(readings):
     console = Console(file=io.StringIO(), width=84, record=True)
-    console.print(render(wire.decode_reply(b'{"Status": %s}' % readings.encode())))
+    console.print(render(parse(readings)))
     return console.export_svg(
         title="n8n-scaler status", code_format=WITHOUT_WEB_FONTS, unique_id="status"
     )

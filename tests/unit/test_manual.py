@@ -7,7 +7,6 @@ from xml.etree import ElementTree
 import pytest
 
 from n8n_scaler.cli.app import app
-from n8n_scaler.control import wire
 from n8n_scaler.domain.decision import Reason
 from tests.support import picture
 from tests.support.environment import REPOSITORY
@@ -25,7 +24,7 @@ def test_the_readmes_picture_is_what_status_prints():
     """`make demo ARGS=--picture` takes a new one."""
     readings = picture.READINGS.read_text()
     assert words(picture.PICTURE.read_text()) == words(picture.draw(readings))
-    status = wire.decode_reply(b'{"Status": %s}' % readings.encode())
+    status = picture.parse(readings)
     assert json.loads(json.dumps(status.as_json())) == json.loads(readings)
 
 
@@ -54,9 +53,6 @@ def test_the_reference_has_every_reason_code_once():
     assert sorted(listed) == sorted(Reason)
 
 
-COMMANDS = app.commands
-
-
-@pytest.mark.parametrize("name", [name for name, each in COMMANDS.items() if not each.hidden])
+@pytest.mark.parametrize("name", [name for name, each in app.commands.items() if not each.hidden])
 def test_the_reference_has_every_command(name):
     assert re.search(rf"^\| .*`{name}\b", (DOCS / "commands.md").read_text(), re.M)
