@@ -8,7 +8,7 @@ from n8n_scaler.runtime.interface import Runtime, Usage
 
 # A CPU reading over less than this is noise.
 SHORTEST_SAMPLE = 0.1
-# To list a container's connections the kernel walks those of the whole host, for up to 50 ms.
+# To list a container's connections the kernel walks those of the whole host, which is slow.
 CONNECTED_PACE, DOUBTFUL_PACE = 10.0, 2.0
 
 
