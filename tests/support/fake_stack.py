@@ -47,7 +47,7 @@ class Box:
     restarts: bool = True
     started: float = 0.0
     ready: bool = False
-    # How its boot goes wrong, if it does: "exit", "instant", "oom" or "hang".
+    # How its boot goes wrong, if it does: "exit", "instant", "loop", "oom" or "hang".
     defect: str | None = None
     frozen: bool = False
     never_exits: bool = False
@@ -179,8 +179,8 @@ class World:
         is_n8n = box.container.service in ("main", "worker", "webhook")
         box.defect = self.defects.popleft() if is_n8n and self.defects else None
         self.announce(box, Change.STARTED)
-        if box.defect == "instant":
-            self.end(box, 3)
+        if box.defect in ("instant", "loop"):
+            self.end(box, 3, restarting=box.defect == "loop")
 
     def end(self, box, exit_code, oom=False, restarting=False):
         self.dead_jobs += [execution.job for execution in box.jobs] * self.keeps_dead_jobs

@@ -136,7 +136,7 @@ def report_failure(context: Context, member: Member, booting: bool, run: RunId) 
     container, instance = member.container, member.instance
     ended, loss = context.watcher.last_exit(container), losses.Loss(())
     kind, message = EventKind.WORKER_CRASHED, f"{ended.describe(container.memory_limit)}."
-    if booting:
+    if booting or (instance.role is Role.MAIN and member.predecessor):
         what = "ran out of memory" if ended.out_of_memory else "exited"
         kind, message = EventKind.BOOT_FAILED, f"{what} while booting."
     elif instance.role is Role.WORKER:

@@ -82,7 +82,9 @@ class Operation:
         if container.run_id != before.id:
             restarted = container.restart_count > self._restart_count and not before.exit_reported
             unreported = before.id if restarted else None
-            self.run = Run(container.run_id, booting=self.launched, restarted_from=unreported)
+            # A process that exits at once may go through many runs between two ticks.
+            booting = self.launched or (restarted and before.booting)
+            self.run = Run(container.run_id, booting=booting, restarted_from=unreported)
             self._restart_count = container.restart_count
         run, self.launched = self.run, self.launched and self.task is not None
         if member.state is State.STOPPED and run.state is not State.STOPPED:

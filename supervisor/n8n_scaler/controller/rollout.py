@@ -147,7 +147,8 @@ class Rollout:
         is_main, down = new.instance.role is Role.MAIN, not new.state.running
         if new.state is State.STOPPED:
             self.fail(f"Someone stopped {new.name} while it booted.")
-        elif is_main and down and self._pools[Role.MAIN].operations[new.name].run.exit_reported:
+        elif is_main and down and not self._pools[Role.MAIN].operations[new.name].run.booting:
+            # While it counts as booting, its exit is yet to be reported, with its log.
             self.fail(f"{new.name} did not come up.")
         self._skipped += is_main and self._failure is not None
         return not is_main or new.state is State.READY or self._failure is not None

@@ -255,6 +255,23 @@ def test_a_main_that_does_not_come_up_can_be_deployed_back(defect):
         assert [box.container.image for box in world.of("main")] == [old.image]
 
 
+@pytest.mark.parametrize("same_daemon", [True, False])
+@pytest.mark.parametrize("seen_for", [0, 0.2, 0.5, 0.8])
+def test_a_main_that_crashes_faster_than_the_loop_looks_fails_the_deploy(seen_for, same_daemon):
+    with DaemonOnFakes(SETTINGS) as stage:
+        world = stage.world
+        stage.deploy("main", "worker", **UPGRADE)
+        assert stage.run(30, until=lambda: world.of("main")[-1].container.image_id == "new")
+        stage.run(seen_for)
+        world.defects.extend(["loop"] * 200)
+        world.end(world.of("main")[-1], 1, restarting=True)
+        world.sleep(3)
+        if not same_daemon:
+            stage.replace_daemon()
+        assert stage.run(20, until=lambda: failures(stage))
+        assert EventKind.WORKER_CRASHED not in {event.kind for event in stage.events}
+
+
 def test_a_deploy_replaces_a_worker_that_is_stopped():
     with DaemonOnFakes(SETTINGS, replicas=2) as stage:
         world = stage.world
