@@ -70,6 +70,7 @@ def play(stack, folder, load, contender, code=False):
         try:
             if contender in CONFIGS:
                 scaler.start(tomli_w.dumps({"workers": CONFIGS[contender]}))
+                stack.wait_cache_filled()
             # The warm-up's CPU is no part of the load.
             time.sleep(3)
             began, measured_from = time.monotonic(), time.time() + load.warm_up

@@ -29,6 +29,7 @@ def play(stack, folder, config, batch):
     scaler = Scaler(stack.name, folder)
     try:
         scaler.start(tomli_w.dumps(config))
+        stack.wait_cache_filled()
         with ThreadPoolExecutor(20) as pool:
             list(pool.map(lambda seconds: stack.load.send(seconds, "plain"), batch))
             for _ in range(QUIET_JOBS):

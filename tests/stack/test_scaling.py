@@ -44,15 +44,19 @@ def test_a_burst_is_met_and_the_workers_return_to_the_minimum(stack, scaler, rec
 
 
 @pytest.mark.long
-def test_an_extra_leaves_compiled_code_for_the_next_and_retiring_removes_it(stack, scaler):
+def test_the_first_extra_finds_compiled_code_and_retiring_removes_it(stack, scaler):
     stack.start()
     stack.remove_compile_caches()
+    before = layout(stack)
     scaler.start(EAGER)
-    for workers in (2, 1, 2):
-        scaler.run("scale", str(workers))
-        last = stack.wait_workers(workers)[-1]
-    cached = run_in(last, "find", environment_of(last)["NODE_COMPILE_CACHE"], "-type", "f")
-    assert len(cached.splitlines()) > 1000
+    stack.wait_cache_filled()
+    assert layout(stack) == before
+    scaler.run("scale", "2")
+    extra = stack.wait_workers(2)[-1]
+    folder = environment_of(extra)["NODE_COMPILE_CACHE"]
+    assert len(run_in(extra, "find", folder, "-type", "f").splitlines()) > 3000
+    # Node makes a folder for each user and set of flags, so this is the one that it reads.
+    assert len(run_in(extra, "ls", folder).split()) == 1
 
     assert stack.compile_caches()
     scaler.stop()

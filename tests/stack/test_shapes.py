@@ -43,6 +43,25 @@ def test_each_worker_keeps_its_own_runner_through_scaling_and_a_restart(stack, s
     assert layout(stack) == before
 
 
+def test_a_launcher_starts_when_its_extra_answers_though_the_daemon_has_died(stack, scaler):
+    stack.start(runner=True, timers=300)
+    scaler.start(EAGER + "[workers]\nmin = 2")
+    runner = wait_until(lambda: stack.containers("runner")[1:], 30, "the extra's runner")[0]
+    scaler.kill()
+
+    def processes():
+        return [row[-1] for row in runner.top(ps_args="-efww")["Processes"]]
+
+    def has_started():
+        assert "sleep 5" not in processes(), "the launcher was too early, and waits for its poll"
+        return any(process.endswith("start.js") for process in processes())
+
+    wait_until(has_started, 60, "the JavaScript runner")
+    stack.wait_workers(2)
+    stack.burst(20, 1, "code")
+    stack.assert_nothing_lost()
+
+
 def test_runners_of_every_kind_are_copied_and_the_mains_is_left_alone(stack, scaler):
     inside = {
         **shapes.attach_runner({"environment": {}}, "worker"),

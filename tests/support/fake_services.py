@@ -27,7 +27,7 @@ class FakeRuntime:
     def __init__(self, world):
         self._world = world
         self.changes, self.kill_after = 0, None
-        self.refused_service = None
+        self.refused_service, self.cache_fills = None, []
         self.not_copyable, self.logs_are_readable = None, True
 
     @contextmanager
@@ -75,6 +75,12 @@ class FakeRuntime:
         return None
 
     usage = tcp_connections = read_file = copy_files = remove_unused_caches = _nothing
+
+    def fill_cache(self, source, fill):
+        self.cache_fills.append("started")
+
+    def stop_filling_cache(self, project):
+        self.cache_fills.append("stopped")
 
     def execute(self, container, command, env=None, wait=True):
         box = self._world.boxes.get(container.id)

@@ -46,4 +46,7 @@ def created(source, copy):
     host, networks = config.pop("HostConfig"), config.pop("NetworkingConfig")["EndpointsConfig"]
     made = {"Id": hashlib.sha256(source.id.encode()).hexdigest(), "Name": f"/{copy.name}"}
     made |= {"Config": config, "HostConfig": host, "NetworkSettings": {"Networks": networks}}
+    if config.get("Entrypoint"):
+        path, *arguments = *config["Entrypoint"], *config["Cmd"]
+        made |= {"Path": path, "Args": arguments}
     return parse(source.native | made)

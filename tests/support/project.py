@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import docker
 import psutil
 
+from n8n_scaler.runtime.docker import cache_volume
 from tests.support.containers import (
     PROJECT_LABEL,
     VOLUME_LABEL,
@@ -85,6 +86,7 @@ class Project:
 
     def down(self):
         """Remove everything at once, by kill."""
+        cache_volume.stop_filling(self.docker.api, self.name)
         self.remove_containers()
         self.remove_volumes()
         for network in self.docker.networks.list(filters={"label": f"{PROJECT_LABEL}={self.name}"}):

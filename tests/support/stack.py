@@ -9,6 +9,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from n8n_scaler.runtime.docker import cache_volume
 from tests.support import shapes
 from tests.support.containers import VOLUME_LABEL, addresses, remove, run_in, service_of
 from tests.support.database import Database
@@ -80,8 +81,17 @@ class Stack(Project):
         )
 
     def remove_compile_caches(self):
+        cache_volume.stop_filling(self.docker.api, self.name)
         for volume in self.compile_caches():
             volume.remove()
+
+    def wait_cache_filled(self):
+        def filling():
+            ours = {"label": f"{cache_volume.FILLED_FOR}={self.name}"}
+            return self.docker.api.containers(all=True, filters=ours)
+
+        wait_until(filling, 60, "the daemon to begin filling the compile cache")
+        wait_until(lambda: not filling(), 120, "the compile cache to be filled")
 
     def change(self, service, **variables):
         """Set variables in the Compose file, without applying it."""

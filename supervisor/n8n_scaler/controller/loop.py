@@ -13,6 +13,7 @@ from functools import partial
 from n8n_scaler.config import paths
 from n8n_scaler.config.schema import Settings
 from n8n_scaler.controller import status
+from n8n_scaler.controller.compile_cache import CompileCache
 from n8n_scaler.controller.fair_order import FairOrder
 from n8n_scaler.controller.fair_order_advice import FairOrderAdvice
 from n8n_scaler.controller.forecasts import Forecasts
@@ -90,7 +91,7 @@ class Daemon:
         self._leftovers, self._peers = Leftovers(observer, self._tell), Peers(observer, owner)
         self.other_scaler = OtherScaler(observer, self._tell)
         self.forecasts = Forecasts(observer, self._tell)
-        self._losses = LossWatch(observer, self._tell)
+        self._losses, self._cache = LossWatch(observer, self._tell), CompileCache(observer)
         self._outages = [Outages(role, observer, self._tell) for role in (Role.MAIN, Role.WEBHOOK)]
         # The latest, for `status`.
         self.incidents: tuple[Event, ...] = ()
@@ -156,6 +157,7 @@ class Daemon:
         if self.mode is Mode.SCALE:
             self._scale(snapshot, decision)
             self._order_queue(snapshot)
+            self._cache.tick(snapshot, decision, self.busy)
         elif self.mode is Mode.DRY_RUN:
             self._announce(snapshot, decision)
         if self.mode is not Mode.DRY_RUN:

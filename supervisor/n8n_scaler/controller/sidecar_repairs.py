@@ -126,7 +126,7 @@ def _supply(model: Container, owner: Container, context: Context) -> None:
     # Another step may be naming a runner at the same moment.
     for name, number in itertools.islice(free_names(context.watcher.view.stack, model.service), 50):
         with suppress(NameTaken):
-            copy = copies.extra_sidecar(source, owner, name, number)
+            copy = copies.extra_sidecar(context.runtime, source, owner, name, number)
             _start(context, model, context.runtime.create(source, copy))
             break
     if not owner.made_by_us:

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from pathlib import PurePosixPath
 
-from n8n_scaler.domain.formatting import span
+from n8n_scaler.domain.formatting import GIB, span
 from n8n_scaler.domain.pool import Role
 from n8n_scaler.n8n.instance import (
     CONCURRENCY_LIMIT,
@@ -13,10 +13,10 @@ from n8n_scaler.n8n.instance import (
     Instance,
 )
 from n8n_scaler.n8n.process import is_wrapped
-from n8n_scaler.n8n.sidecars import BROKER_URI, broker_host
+from n8n_scaler.n8n.sidecars import BROKER_URI, LAUNCHER, broker_host
 from n8n_scaler.runtime.container import Container
 from n8n_scaler.runtime.errors import RuntimeRefused
-from n8n_scaler.runtime.interface import Copy, Runtime
+from n8n_scaler.runtime.interface import CacheFill, Copy, Runtime
 from n8n_scaler.runtime.marks import Kind
 
 SHUTDOWN_SECONDS = 86400
@@ -26,7 +26,7 @@ LONGEST_TIMER = 2_000_000
 EVENT_LOG = "N8N_EVENTBUS_LOGWRITER_LOGFULLPATH"
 EVENT_LOG_NAME = "N8N_EVENTBUS_LOGWRITER_LOGBASENAME"
 RUNNER_CONCURRENCY = "N8N_RUNNERS_MAX_CONCURRENCY"
-# The first extra fills it as it exits, and later ones boot about a fifth faster.
+# With it a worker boots about a fifth faster. Node adds to it as each process exits.
 COMPILE_CACHE = "NODE_COMPILE_CACHE"
 COMPILE_CACHE_FOLDER = "/n8n-scaler-cache/node"
 
@@ -35,6 +35,29 @@ COMPILE_CACHE_FOLDER = "/n8n-scaler-cache/node"
 _SWEEP_CRASH_MARKER = """
 i=0
 while [ $i -lt 300 ]; do [ ! -e "$0" ] || rm -f "$0"; sleep 0.05 || exit; i=$((i + 1)); done
+"""
+
+# Loads four fifths of what a worker does, and starts nothing. What a version lacks is skipped.
+_LOAD_N8N = """
+const fs = require("fs"), path = require("path");
+const dist = path.resolve(fs.realpathSync("/usr/local/bin/n8n"), "../../dist");
+const load = file => { try { require(require.resolve(file, { paths: [dist] })) } catch {} };
+["reflect-metadata", "./config", "./commands/worker"].forEach(load);
+const rest = ["{scaling,task-runners}/*.js", "modules/*/*.{module,service,controller}.js"];
+fs.globSync(rest, { cwd: dist }).forEach(file => load("./" + file));
+process.exit();
+"""
+
+# The launcher looks for its worker only every 5 s, so it is started once the worker answers.
+# The wait is inside the container, so that the runner starts even if the daemon dies meanwhile.
+_AWAIT_BROKER = f"""
+trap exit TERM INT
+i=0
+while [ $i -lt 100 ] && command -v wget >/dev/null; do
+  wget -q -Y off -T 1 -O /dev/null "${BROKER_URI}/healthz" 2>/dev/null && break
+  sleep 0.2; i=$((i + 1))
+done
+exec "$@"
 """
 
 
@@ -72,6 +95,15 @@ def extra(instance: Instance, concurrency: int | None, name: str, number: int) -
     )
 
 
+def cache_fill(worker: Instance) -> CacheFill | None:
+    env = worker.as_written.env
+    if env.get(COMPILE_CACHE):
+        return None
+    # Node keeps a cache for each set of V8's flags.
+    variables = {COMPILE_CACHE: COMPILE_CACHE_FOLDER, "NODE_OPTIONS": env.get("NODE_OPTIONS", "")}
+    return CacheFill(COMPILE_CACHE_FOLDER, ["node", "-e", _LOAD_N8N], variables, GIB)
+
+
 def replacement(instance: Instance, old: Container) -> Copy:
     """Start it only once `old` has stopped: before n8n 2.20 the two may have one event log."""
     main = instance.role is Role.MAIN
@@ -86,7 +118,9 @@ def replacement(instance: Instance, old: Container) -> Copy:
     )
 
 
-def extra_sidecar(model: Container, worker: Container, name: str, number: int) -> Copy:
+def extra_sidecar(
+    runtime: Runtime, model: Container, worker: Container, name: str, number: int
+) -> Copy:
     env = {}
     if (host := broker_host(model)) and not model.network_owner:
         uri = model.env[BROKER_URI]
@@ -95,7 +129,18 @@ def extra_sidecar(model: Container, worker: Container, name: str, number: int) -
         env[BROKER_URI] = re.sub(pattern, rf"\g<1>{worker.name}", uri, count=1, flags=re.I)
     if RUNNER_CONCURRENCY in worker.env_originals:
         env[RUNNER_CONCURRENCY] = worker.env[RUNNER_CONCURRENCY]
-    return Copy(kind=Kind.SIDECAR, name=name, number=number, env=env, beside=worker)
+    wrapper = ["/bin/sh", "-c", _AWAIT_BROKER, "sh"] if _should_await_broker(runtime, model) else []
+    return Copy(
+        kind=Kind.SIDECAR, name=name, number=number, env=env, beside=worker, wrapper=wrapper
+    )
+
+
+def _should_await_broker(runtime: Runtime, runner: Container) -> bool:
+    """The distroless image has no shell, and busybox may have no TLS."""
+    launcher = any(PurePosixPath(word).name == LAUNCHER for word in runner.command)
+    plain = runner.env.get(BROKER_URI, "").startswith("http://")
+    waits = _AWAIT_BROKER in runner.command
+    return launcher and plain and not waits and runtime.has_path(runner, "/bin/sh")
 
 
 def replacement_sidecar(old: Container, worker: Container) -> Copy:

@@ -68,6 +68,18 @@ class Copy:
     service_alias: bool = False
     # A folder that all may write. Its parent is a volume that all copies of this image share.
     cache_folder: str | None = None
+    # A command that is given the source's own as its last arguments.
+    wrapper: Sequence[str] = ()
+
+
+@dataclass(frozen=True, repr=False)
+class CacheFill:
+    """A command that writes to a `Copy.cache_folder`, and ends by itself."""
+
+    folder: str
+    command: Sequence[str]
+    env: Mapping[str, str]
+    memory_limit: int
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -250,6 +262,14 @@ class Runtime(Protocol):
 
     def unmark(self, container: Container) -> None:
         """Goes by how it is now, not by how it was read. Harmless to repeat."""
+
+    def fill_cache(self, source: Container, fill: CacheFill) -> None:
+        """Starts it in the source's image, unless that has a cache already.
+
+        It gets no network, none of the source's mounts or variables, and only spare CPU.
+        """
+
+    def stop_filling_cache(self, project: str) -> None: ...
 
     def remove_unused_caches(self, project: str) -> None: ...
 

@@ -1,15 +1,23 @@
 """The variables and timers that make a copy of n8n safe."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from n8n_scaler.domain.pool import Role
 from n8n_scaler.n8n import copies
 from n8n_scaler.n8n.instance import Instance
 from n8n_scaler.n8n.process import Process
-from n8n_scaler.n8n.sidecars import BROKER_URI
+from n8n_scaler.n8n.sidecars import BROKER_URI, starts_runner
 from tests.support.inspections import created, inspected
 
 TIMEOUT = "N8N_GRACEFUL_SHUTDOWN_TIMEOUT"
+LAUNCHER = "/usr/local/bin/task-runner-launcher"
+
+
+def extra_runner(model, worker, shell=True):
+    runtime = SimpleNamespace(has_path=lambda container, path: shell)
+    return created(model, copies.extra_sidecar(runtime, model, worker, "shop-runner-2", 2))
 
 
 def running(container, role=Role.WORKER):
@@ -105,5 +113,26 @@ def test_a_copy_of_a_copy_starts_from_what_the_user_wrote():
 def test_an_extras_runner_is_addressed_to_it_and_as_wide(uri, expected):
     wide = extra(written(), concurrency=40).container
     model = inspected("runner", "n8nio/runners:2.38.5", {BROKER_URI: uri})
-    new = created(model, copies.extra_sidecar(model, wide, "shop-runner-2", 2))
+    new = extra_runner(model, wide)
     assert new.env == {BROKER_URI: expected, copies.RUNNER_CONCURRENCY: "40"}
+
+
+@pytest.mark.parametrize(
+    ("program", "uri", "shell", "waits"),
+    [
+        (LAUNCHER, "http://worker:5679", True, True),
+        (LAUNCHER, "http://worker:5679", False, False),
+        (LAUNCHER, "https://worker:5679", True, False),
+        ("/opt/task-runner-javascript/dist/start.js", "http://worker:5679", True, False),
+    ],
+)
+def test_an_extras_launcher_waits_for_its_worker_where_it_can(program, uri, shell, waits):
+    command = {"Entrypoint": ["tini", "--", program], "Cmd": ["javascript"]}
+    run = {"Path": "tini", "Args": ["--", program, "javascript"]}
+    model = inspected("runner", "n8nio/runners:2.38.5", {BROKER_URI: uri}, command, **run)
+    worker = extra(written()).container
+    new = extra_runner(model, worker, shell)
+    assert (new.command[0] == "/bin/sh") is waits
+    assert new.command[-4:] == ("tini", "--", program, "javascript")
+    assert starts_runner(" ".join(new.command))
+    assert extra_runner(new, worker, shell).command == new.command

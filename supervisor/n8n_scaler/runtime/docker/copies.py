@@ -27,6 +27,8 @@ def body_of(source: Container, copy: Copy, image: str) -> Json:
     body["Env"] = [f"{name}={value}" for name, value in {**env, **copy.env}.items()]
     grace = source.stop_grace_period
     body["StopTimeout"] = copy.stop_timeout if grace is None else grace
+    if copy.wrapper:
+        body["Entrypoint"] = [*copy.wrapper, *(body["Entrypoint"] or ())]
     body["Labels"] = _labels(source, copy)
     body["NetworkingConfig"] = {"EndpointsConfig": _endpoints(source, copy)}
     if body["Hostname"] == source.id[:12] or source.network_owner:

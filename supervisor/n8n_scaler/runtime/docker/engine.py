@@ -31,6 +31,7 @@ from n8n_scaler.runtime.docker.inspection import (
 )
 from n8n_scaler.runtime.errors import RuntimeFailure, RuntimeRefused
 from n8n_scaler.runtime.interface import (
+    CacheFill,
     ContainerEvent,
     Copy,
     Listing,
@@ -69,7 +70,8 @@ class DockerRuntime:
     def listings(self, networks: Sequence[str] = ()) -> list[Listing]:
         filters: Json = {"network": list(networks)} if networks else {}
         found = self._api.containers(all=not networks, filters=filters)
-        return [parse_listing(s) for s in found if marks.STAGED_FOR not in (s["Labels"] or {})]
+        ours = {marks.STAGED_FOR, cache_volume.FILLED_FOR}
+        return [parse_listing(each) for each in found if ours.isdisjoint(each["Labels"] or ())]
 
     @translated()
     def containers(self, project: str) -> list[Container]:
@@ -166,7 +168,7 @@ class DockerRuntime:
             if copy.cache_folder and not self.has_path(new, copy.cache_folder):
                 # A copy without its cache only boots more slowly.
                 with suppress(APIError):
-                    cache_volume.make_folder(self._api, new, copy.cache_folder)
+                    cache_volume.make_folder(self._api, new.id, copy.cache_folder)
                     cache_volume.remove_unused(self._api, new.project)
             return new
 
@@ -213,6 +215,17 @@ class DockerRuntime:
         if (now := self.inspect(container.id)) and now.mark:
             self._set_restart_policy(now, *restart_policy(now))
             self._api.rename(now.id, now.name)
+
+    @translated()
+    def fill_cache(self, source: Container, fill: CacheFill) -> None:
+        image = images.for_copy(self._api, source, by_name=False)
+        if image and not cache_volume.exists(self._api, source, fill.folder):
+            cache_volume.remove_unused(self._api, source.project)
+            cache_volume.start_filling(self._api, source, image, fill)
+
+    @translated()
+    def stop_filling_cache(self, project: str) -> None:
+        cache_volume.stop_filling(self._api, project)
 
     @translated()
     def remove_unused_caches(self, project: str) -> None:
