@@ -32,8 +32,8 @@ COLUMNS = (
 FAIR_COLUMNS = ("`fair`", "Quiet workflow's mean wait", "Its worst", "The batch takes", "Lost")
 HEADING = """# Benchmark results
 
-`make bench` wrote this page, on {cores} cores with seed {seed}. [Performance](performance.md#method) has
-the method. "To finish" is the mean time from enqueue to finish.
+`make bench` wrote this page, on {cores} cores with seed {seed}. "To finish" is the mean time from
+enqueue to finish. [Performance](performance.md#method) has the method.
 """
 
 

@@ -11,7 +11,7 @@ from tests.support.invariants import EAGER, layout, wait_for_layout
 
 DRAINS = int(os.environ.get("DRAINS", "300"))
 # A hang must fail the test, but a slow machine must not.
-LIMIT_SECONDS = 300 + 12 * DRAINS
+LIMIT_SECONDS = 300 + 30 * DRAINS
 FEW, MANY = 2, 6
 # On a slow machine every slot may be taken for minutes, and a restart must wait that out.
 PATIENT = EAGER + '[drain]\npatience = "10m"\n'
