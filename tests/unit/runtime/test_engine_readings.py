@@ -1,3 +1,4 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +9,7 @@ from n8n_scaler.runtime.docker.engine_readings import EngineReadings, parse_usag
 from n8n_scaler.runtime.interface import Output, Usage
 
 RUNNER = Container(id="1", name="runner", project="p", service="runner", image="", image_id="")
+EPOCH = 1e9
 HEADER = "sl local_address rem_address st\n"
 TO_THE_BROKER = "0: 030012AC:9C40 020012AC:162F 01\n"
 
@@ -15,7 +17,8 @@ TO_THE_BROKER = "0: 030012AC:9C40 020012AC:162F 01\n"
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0)
-    monkeypatch.setattr(engine_readings, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    fake = SimpleNamespace(monotonic=lambda: clock.now, time=lambda: EPOCH + clock.now)
+    monkeypatch.setattr(engine_readings, "time", fake)
     return clock
 
 
@@ -60,3 +63,12 @@ def test_old_connections_are_unknown_and_a_runner_without_any_is_followed_closel
         seen.append(connections and [each.remote_port for each in connections])
 
     assert seen == [[], [5679], [5679], None, None]
+
+
+def test_a_new_workers_runner_is_seen_soon_after_it_connects(clock):
+    answers = [HEADER + TO_THE_BROKER, HEADER + TO_THE_BROKER * 2]
+    runtime = SimpleNamespace(execute=lambda *_: Output(0, answers.pop(0)))
+    readings = EngineReadings(None, runtime, in_background=False)
+    worker = replace(RUNNER, started_at=EPOCH)
+    for clock.now, count in ((6, 1), (12, 2)):
+        assert len(readings.tcp_connections(worker) or ()) == count

@@ -17,6 +17,8 @@ from n8n_scaler.runtime.interface import Runtime, TcpConnection, Usage
 USAGE_PACE, USAGE_STALE = 0.4, 30.0
 # Entering a container costs the engine far more than its statistics do.
 CONNECTIONS_PACE, CONNECTIONS_STALE = 60.0, 5.0
+# A new worker's runner connects a moment after it is ready, and so after the first look.
+NEW_FOR, NEW_PACE = 60.0, 4.0
 FORGET_AFTER = 120.0
 
 
@@ -87,7 +89,8 @@ class EngineReadings:
         """Followed closely only where a step may depend on them: it has none, or is leaving."""
         known = self._connections.last_two(container)[1].value
         closely = known is not None and (container.mark or all(c.to_itself for c in known))
-        self._connections.refresh(container, 1.0 if closely else CONNECTIONS_PACE)
+        pace = NEW_PACE if time.time() - container.started_at < NEW_FOR else CONNECTIONS_PACE
+        self._connections.refresh(container, 1.0 if closely else pace)
         last = self._connections.last_two(container)[1]
         return last.value if time.monotonic() - last.at < CONNECTIONS_STALE else None
 
