@@ -21,6 +21,8 @@ SEARCH_EVERY = 10.0
 # Promises are rounded up to this, so that an idle daemon seldom writes.
 STEP = 16 * MIB
 RENEW_EVERY = 30.0
+# A boot that is later than this may hang, and must not hold other stacks up.
+LATEST_BOOT = 20.0
 OF_CONTAINER = "container-"
 
 
@@ -40,8 +42,13 @@ class OtherStacks:
         if snapshot.host is None:
             return snapshot
         self._publish(snapshot, adding=0)
-        memory, boots = self._read(snapshot.now, SEARCH_EVERY)
-        host = replace(snapshot.host, memory_promised_elsewhere=memory, boots_elsewhere=boots)
+        memory, boots, late = self._read(snapshot.now, SEARCH_EVERY)
+        host = replace(
+            snapshot.host,
+            memory_promised_elsewhere=memory,
+            boots_elsewhere=boots,
+            late_boots_elsewhere=late,
+        )
         return replace(snapshot, host=host)
 
     def agree(self, snapshot: Snapshot, decision: Decision) -> bool:
@@ -49,7 +56,7 @@ class OtherStacks:
         if not decision.add or (host := snapshot.host) is None:
             return True
         self._publish(snapshot, adding=len(decision.add))
-        memory, boots = self._read(snapshot.now, 0)
+        memory, boots, _ = self._read(snapshot.now, 0)
         if memory <= host.memory_promised_elsewhere and boots <= host.boots_elsewhere:
             return True
         self._publish(snapshot, adding=0)
@@ -60,18 +67,19 @@ class OtherStacks:
         memory = promised_memory(snapshot) + adding * cost.memory_bytes
         ages = [0.0] * adding + [w.age_seconds for w in members if w.state is WorkerState.STARTING]
         left = (HEAD_START * cost.boot_seconds - age for age in ages)
-        turns = tuple(snapshot.now + seconds for seconds in left if seconds > 0)
+        turns = tuple(snapshot.now + seconds for seconds in left if seconds > -LATEST_BOOT)
         lapses_at = (snapshot.now // RENEW_EVERY + 2) * RENEW_EVERY
         promise = Promise(math.ceil(memory / STEP) * STEP, turns, lapses_at)
         if promise != self._published:
             self._published = promise
             promises.publish(self._own, promise)
 
-    def _read(self, now: float, search_after: float) -> tuple[int, int]:
+    def _read(self, now: float, search_after: float) -> tuple[int, int, int]:
         if now - self._searched_at >= search_after:
             self._searched_at = now
             alive = {entry.folder for entry in registry.entries(*self._places) if entry.is_alive()}
             self._folders = {*alive, *self._place.glob(f"{OF_CONTAINER}*")} - self._ours
         found = [promises.read(folder, now) for folder in self._folders]
-        boots = sum(until > now for promise in found for until in promise.turns_until)
-        return sum(promise.memory_bytes for promise in found), boots
+        left = [until - now for promise in found for until in promise.turns_until]
+        boots, late = sum(s > 0 for s in left), sum(-LATEST_BOOT < s <= 0 for s in left)
+        return sum(promise.memory_bytes for promise in found), boots, late

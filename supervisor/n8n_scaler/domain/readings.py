@@ -38,6 +38,8 @@ class HostReading:
     # By the daemons of this host's other stacks: free memory that is spoken for, and turns to boot.
     memory_promised_elsewhere: int = 0
     boots_elsewhere: int = 0
+    # Those that have had their turn, and are not ready yet.
+    late_boots_elsewhere: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,7 +27,8 @@ def free_turns(snapshot: Snapshot, host: HostReading) -> int:
     early = sum(not worker.live or worker.age_seconds < head_start for worker in booting)
     turns = boots_at_once(host)
     # Only one overlap for each turn. Where boots take twice the usual time, more would pile up.
-    return max(0, min(turns - early, 2 * turns - len(booting)) - host.boots_elsewhere)
+    overlaps = 2 * turns - len(booting) - host.late_boots_elsewhere
+    return max(0, min(turns - early, overlaps) - host.boots_elsewhere)
 
 
 def forecast_lead(boots: int, host: HostReading | None, boot_seconds: float) -> float:

@@ -10,6 +10,7 @@ from n8n_scaler.control.server import ControlServer
 from n8n_scaler.controller.other_stacks import SEARCH_EVERY, OtherStacks
 from n8n_scaler.domain.decision import Reason
 from n8n_scaler.domain.formatting import GIB
+from n8n_scaler.domain.lifecycle import WorkerState
 from n8n_scaler.domain.snapshot import Snapshot
 from n8n_scaler.policy.decide import decide
 from n8n_scaler.policy.state import PolicyState
@@ -59,6 +60,13 @@ def test_only_one_gets_the_last_room_or_the_turn_to_boot(shop, crm, machine, rea
     assert (shop.agrees(), crm.agrees()) == (True, False)
     assert crm.decide(machine).reason is reason
     assert promises.read(crm.server.folder, 0).memory_bytes == 0
+
+
+@pytest.mark.parametrize(("ages", "may_boot"), [((5,), True), ((5, 9), False), ((5, 40), True)])
+def test_slow_boots_overlap_no_more_than_within_one_stack(shop, crm, ages, may_boot):
+    slow = (policy_cases.worker(f"w{age}", WorkerState.STARTING, age_seconds=age) for age in ages)
+    shop.others.share(Snapshot(0.0, BACKLOG, TWO_CORES, pool(*FULL, *slow)))
+    assert bool(crm.decide(TWO_CORES).add) is may_boot
 
 
 def test_a_frozen_daemon_keeps_no_turn(shop, crm):
