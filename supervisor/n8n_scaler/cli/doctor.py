@@ -11,7 +11,7 @@ from n8n_scaler.cli.options import Options
 from n8n_scaler.doctor import Finding, Severity, examine
 from n8n_scaler.doctor.queue_mode import steps_to_queue_mode
 from n8n_scaler.domain.formatting import count
-from n8n_scaler.n8n.discovery import NoStack, find_project
+from n8n_scaler.n8n.discovery import ADD_A_WORKER, NoStack, find_project
 from n8n_scaler.n8n.endpoints import Unsupported
 from n8n_scaler.runtime.docker import connect
 
@@ -28,7 +28,7 @@ def run(options: Options, as_json: bool) -> int:
         cause, _, fix = str(error).partition(". ")
         code = error.code if isinstance(error, NoStack) else "unsupported"
         if reader and code in ("not_queue_mode", "no_worker"):
-            fix = steps_to_queue_mode(reader) or fix
+            fix = steps_to_queue_mode(reader) or ADD_A_WORKER
         project = reader.project if reader else settings.project
         findings = [Finding(code, Severity.ERROR, f"{cause}.", fix)]
     else:

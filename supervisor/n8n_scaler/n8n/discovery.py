@@ -192,7 +192,9 @@ class ProjectReader:
                 "second_main",
             )
         if instances and not any(instance.queue_mode for instance in instances):
-            message = f"n8n in {self.project} is not in queue mode. {ADD_A_WORKER}"
+            steps = f"`n8n-scaler --project {self.project} doctor` prints what to add"
+            needs = "EXECUTIONS_MODE=queue, a Redis and a worker"
+            message = f"n8n in {self.project} is not in queue mode. {steps}: {needs}."
             return NoStack(message, "not_queue_mode")
         return NoStack(f"{self.project} has no n8n worker. {ADD_A_WORKER}", "no_worker")
 
