@@ -70,6 +70,8 @@ def test_dry_run_and_status_touch_nothing_and_one_daemon_excludes_another(
 ):
     stack.start(concurrency=2)
     stack.burst(12, 2)
+    # A job that has only just been taken has no lock yet, and so no known worker.
+    stack.executions.wait_running(2)
     alone = scaler.status()
     assert alone["daemon"]["running"] is False
     assert alone["queue"]["waiting"] > 0
