@@ -113,6 +113,7 @@ def main():
             time_commands(scaler, COMMANDS[:2], "with no daemon")
             engines = [p for p in psutil.process_iter() if p.name() == "dockerd"]
             daemon = psutil.Process(scaler.start().pid)
+            stack.wait_cache_filled()
             time.sleep(START_UP_SECONDS)
             own, *docker = percent_of_a_core([daemon, *engines], IDLE_SECONDS)
             print(f"Idle: {footprint(daemon)}, {own:.2f}% of a core; dockerd {sum(docker):.2f}%")
