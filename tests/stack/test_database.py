@@ -124,6 +124,15 @@ def test_running_subworkflows_and_statuses(server, database):
     assert database.statuses([]) == {}
 
 
+def test_only_recent_failures_are_listed(server, database):
+    recent, old = server.add_execution(status="error"), server.add_execution("webhook", "error", 99)
+    server.add_execution(status="success")
+    server.sql('UPDATE execution_entity SET "stoppedAt" = "createdAt"')
+
+    assert database.failures(time.time() - 60) == {recent: pytest.approx(time.time(), abs=60)}
+    assert database.failures(0).keys() == {recent, old}
+
+
 def test_a_million_rows_in_another_schema_are_read_only_once(server, open_database):
     table = '"Big ""one"""."x_execution_entity"'
     server.sql(

@@ -56,6 +56,50 @@ def test_on_default_timers_a_scale_in_and_a_restart_wait_for_them_too(stack, sca
     stack.assert_nothing_lost(timeout=10)
 
 
+SLOW_CHILD = ("unawaited", "UPDATE", "NEW.mode = 'integrated' AND OLD.status = 'new'")
+SLOW_ERROR_WORKFLOW = ("failing", "INSERT", "NEW.mode = 'error'")
+
+
+@pytest.mark.parametrize(
+    ("kind", "event", "condition"),
+    [
+        pytest.param(*SLOW_CHILD, id="sub-workflow"),
+        pytest.param(*SLOW_ERROR_WORKFLOW, id="error workflow", marks=pytest.mark.long),
+    ],
+)
+def test_what_a_finished_job_is_slow_to_start_is_waited_for(stack, scaler, kind, event, condition):
+    stack.start(worker_env=QUICK.env)
+    worker = stack.container("worker")
+    scaler.start(EAGER)
+    with stack.database.slow_writes(event, condition, seconds=10):
+        stack.burst(1, 0, kind)
+        wait_until(lambda: "Worker finished execution" in logs_of(worker), what="the job to end")
+
+        scaler.scale(0)
+
+        # The only worker must also run the error workflow that it has queued.
+        wait_until(lambda: not stack.workers(), 60, "the worker to stop")
+    stack.assert_nothing_lost(timeout=5)
+
+
+@pytest.mark.long
+def test_workers_that_print_nothing_keep_their_jobs(stack, scaler):
+    """Both take their first jobs at once, so that only their event logs tell whose is which."""
+    stack.start(worker_env=QUICK.env | {"N8N_LOG_LEVEL": "error"})
+    scaler.start(EAGER)
+    scaler.scale(2)
+    stack.wait_workers(2)
+    scaler.stop()
+    stack.burst(4, QUICK.job_seconds)
+    stack.executions.wait_running(4)
+    scaler.start(EAGER)
+
+    scaler.scale(0)
+
+    wait_until(lambda: not stack.workers(), QUICK.job_seconds + 30, "the workers to stop")
+    stack.assert_nothing_lost(timeout=5)
+
+
 def restart(scaler):
     scaler.run("restart", check=True)
 

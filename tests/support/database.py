@@ -6,7 +6,7 @@ import json
 import subprocess
 
 from tests.support import workflows
-from tests.support.environment import CACHE, N8N_VERSION
+from tests.support.environment import CACHE, N8N_VERSION, SLOWNESS
 from tests.support.waiting import wait_until
 
 # n8n overwrites `crashed` when the execution turns out to be alive, so only a trigger sees it.
@@ -74,13 +74,27 @@ class Database:
         finally:
             switch("true", "false")
 
+    @contextlib.contextmanager
+    def slow_writes(self, event, condition, seconds):
+        """Holds up each such INSERT or UPDATE of an execution, as a starved server does."""
+        self.execute(
+            "CREATE FUNCTION hold_up() RETURNS trigger LANGUAGE plpgsql AS"
+            f" 'BEGIN PERFORM pg_sleep({seconds}); RETURN NEW; END';"
+            f"CREATE TRIGGER hold_up BEFORE {event} ON execution_entity"
+            f" FOR EACH ROW WHEN ({condition}) EXECUTE FUNCTION hold_up()"
+        )
+        try:
+            yield
+        finally:
+            self.execute("DROP FUNCTION hold_up CASCADE")
+
     def _run(self, *command, stdin=""):
         done = subprocess.run(
             ["docker", "exec", "-i", self._project.container("postgres").id, *command],
             input=stdin,
             capture_output=True,
             text=True,
-            timeout=60,
+            timeout=60 * SLOWNESS,
         )
         if done.returncode:
             raise DatabaseError(done.stderr or done.stdout)

@@ -170,11 +170,12 @@ class FakeRuntime:
 
 def _as_printed(log):
     events = (
-        f'"ts":"{datetime.fromtimestamp(at, UTC).isoformat()}""eventName":"n8n.workflow.{name}"'
-        f'"executionId":"{execution}""mode":"{mode}"'
-        for at, name, execution, mode in log[-60:]
+        f'"ts":"{datetime.fromtimestamp(at, UTC).isoformat()}""eventName":"n8n.{name}"'
+        f'"executionId":"{execution}"'
+        for at, name, execution in log[-60:]
+        if name
     )
-    return f"1 {len(log)}\n\n{''.join(events)}"
+    return f"1 {len(log)} {int(log[-1][0]) if log else 0}\n\n{''.join(events)}"
 
 
 class FakeQueue(Queue):
@@ -305,6 +306,9 @@ class FakeDatabase:
 
     def statuses(self, ids):
         return {id_: self._executions()[id_].status for id_ in ids}
+
+    def failures(self, since):
+        return {}
 
     def starts_unawaited_subworkflows(self):
         return self._world.unawaited_published

@@ -219,14 +219,16 @@ class World:
             box.change(restart_count=container.restart_count + 1)
         if not container.running or box.frozen:
             return
-        for running, mode in ((box.jobs, "webhook"), (box.children, "integrated")):
+        for running in (box.jobs, box.children):
             for execution in [each for each in running if each.ends <= now]:
                 if execution.child_seconds:
                     child = self._new_execution(execution.child_seconds)
-                    self._begin(box, child, box.children, "integrated")
+                    self._begin(box, child, box.children, "workflow.started")
                 running.remove(execution)
                 execution.status = "success"
-                box.log.append((self.time(), "success", execution.id, mode))
+                # Of a job's end, a worker logs only its last node.
+                event = "workflow.success" if running is box.children else None
+                box.log.append((self.time(), event, execution.id))
         if box.signalled is not None:
             self._shut_down(box, now - box.signalled)
         elif not box.ready and now - box.started >= BOOT_SECONDS:
@@ -242,19 +244,19 @@ class World:
         elif not box.jobs and since_signal >= EXIT_SECONDS and not box.never_exits:
             self.end(box, 0)
 
-    def _begin(self, box, execution, running, mode):
+    def _begin(self, box, execution, running, event):
         if execution.status != "new":
             self.harm.append(f"execution {execution.id} was started twice")
         execution.started_at, execution.ends = self.time(), self.monotonic() + execution.seconds
         execution.status, execution.token = "running", f"token-{box.container.run_id}"
         running.append(execution)
-        box.log.append((self.time(), "started", execution.id, mode))
+        box.log.append((self.time(), event, execution.id))
 
     def _hand_out_jobs(self):
         for box in self.workers:
             box.pending_calls *= box.connection not in self.cordoned
             while box.swallowed and box.container.running and not box.frozen:
-                self._begin(box, box.swallowed.pop(), box.jobs, "webhook")
+                self._begin(box, box.swallowed.pop(), box.jobs, "queue.job.dequeued")
         while self.waiting and self.redis_up and not self.fenced:
             free = [
                 box
@@ -271,4 +273,4 @@ class World:
                 box.swallowed.append(self.waiting.popleft())
                 self.executions[box.swallowed[-1].id].token = ""
             else:
-                self._begin(box, self.waiting.popleft(), box.jobs, "webhook")
+                self._begin(box, self.waiting.popleft(), box.jobs, "queue.job.dequeued")

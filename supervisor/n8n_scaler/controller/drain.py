@@ -64,20 +64,24 @@ def examine(context: Context, worker: Instance, progress: DrainProgress) -> Drai
     container, now, result = worker.container, context.clock.time(), context.result
     executions = {job: job.execution_id for job in context.queue.read(now).jobs if job.execution_id}
     jobs = {job: executions[job] for job in context.owners.may_hold(container, list(executions))}
-    subworkflows = statuses = away = None
+    subworkflows = statuses = failures = away = None
     try:
         subworkflows = context.database.running_subworkflows(container.started_at)
     except DatabaseUnknown as error:
         away = isinstance(error, DatabaseAway)
     log = event_log.read(context.runtime, worker, progress.log)
     if subworkflows is not None:
+        logged = (*log.unfinished, *log.starting) if log else ()
         try:
-            statuses = context.database.statuses([*jobs.values(), *(log.unfinished if log else ())])
+            statuses = context.database.statuses([*jobs.values(), *logged])
+            failures = context.database.failures(now - emptiness.ERROR_WORKFLOW_DELAY)
         except DatabaseUnknown:
             away = True
     token = context.owners.tokens.get(container.run_id)
     elsewhere = frozenset(executions.values()) - frozenset(jobs.values())
-    evidence = emptiness.Evidence(now, jobs, bool(token), elsewhere, subworkflows, log, statuses)
+    evidence = emptiness.Evidence(
+        now, jobs, bool(token), elsewhere, subworkflows, log, statuses, failures
+    )
     work = emptiness.assess(evidence)
     if away:
         work = replace(work, doubt="Postgres does not answer, so it may still have work to do")
@@ -106,7 +110,7 @@ def signal(
             raise DrainDeferred(f"it is paused; `docker unpause {container.name}` lets it go on")
         tempted = options.may_be_busy and bool(work.jobs) and not overdue
         may_be_busy = overdue or (tempted and _finishes_its_jobs(context, instance))
-        brief = not work.subworkflows and began - work.first_start < BRIEF_JOB
+        brief = not (work.subworkflows or work.follow_up) and began - work.first_start < BRIEF_JOB
         if (
             work.empty
             or overdue

@@ -255,10 +255,10 @@ class Daemon:
             for m in workers.members
             if m.state is WorkerState.READY
         )
-        cordoned = [(instance, op.run.drain.work) for instance, op in states if op.run.cordoned_at]
+        cordoned = [(instance, op.run.drain) for instance, op in states if op.run.cordoned_at]
         self.queue_repairs.tick(
             [instance for instance, _ in cordoned],
-            [instance for instance, work in cordoned if work.subworkflows or work.unsettled],
+            [instance for instance, drain in cordoned if drain.rests_on_log],
         )
         self._leftovers.tick()
 

@@ -40,6 +40,13 @@ class DrainProgress:
     busy_at: float = 0.0
     killed: bool = False
 
+    @property
+    def rests_on_log(self) -> bool:
+        """Some of its work is known from its event log alone, which other workers may share."""
+        work = self.work
+        unproved_jobs = work.jobs and not self.token
+        return bool(work.subworkflows or work.unsettled or work.follow_up or unproved_jobs)
+
     def risking_work(self) -> DrainProgress:
         work, before = self.work, self.at_risk
         at_risk = Work(before.jobs | work.jobs, before.subworkflows | work.subworkflows)

@@ -162,6 +162,15 @@ class Database:
         select = f"SELECT id, status FROM {self._executions} WHERE id IN ({_listed(ids)})"
         return {int(number): status for number, status in self._connection.query(select)}
 
+    def failures(self, since: float) -> dict[int, float]:
+        """The Unix time at which each failed, by id. An index serves exactly these conditions."""
+        rows = self._connection.query(
+            f'SELECT id, extract(epoch FROM "stoppedAt")::float8 FROM {self._executions}'
+            f""" WHERE "stoppedAt" > to_timestamp({since:.3f}) AND status = 'error'"""
+            ' AND "deletedAt" IS NULL'
+        )
+        return {int(number): at for number, at in rows}
+
     def workflows_of(self, ids: Iterable[int]) -> dict[int, str]:
         select = f'SELECT id, "workflowId" FROM {self._executions} WHERE id IN ({_listed(ids)})'
         return {int(number): workflow for number, workflow in self.query(select)}

@@ -14,10 +14,12 @@ from n8n_scaler.n8n.event_log import EventLog
 from n8n_scaler.n8n.queue import Job
 
 UNFINISHED = ("new", "running")
-# An execution shows in its worker's event log within this time, some database calls after it began.
+# A job shows in the event log of the worker that took it within this time.
 LOG_DELAY = 2.5
-# A failure's error workflow is queued, by the same worker, within this time.
-ERROR_WORKFLOW_DELAY = 1.5
+# A sub-workflow begins some database calls after its row is made, which a starved server drags out.
+SLOWEST_START = 60.0
+# The same worker queues a failure's error workflow. Where none is seen this soon, there is none.
+ERROR_WORKFLOW_DELAY = 20.0
 # What nothing but an old record says is running, and for this long, was left by a crash.
 LONGEST_EXECUTION = 86400.0
 # The modes of executions that a worker runs or follows without holding a job for them.
@@ -38,6 +40,8 @@ class Evidence:
     log: EventLog | None
     # Of the jobs' executions and those that the log has no end for; None without Postgres.
     statuses: Mapping[int, str] | None
+    # When each failed, of those that did so lately on any worker; None without Postgres.
+    failures: Mapping[int, float] | None
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,8 @@ class Work:
     last_start: float = 0.0
     # Something has only just begun or ended, and a moment will tell whose it is.
     unsettled: bool = False
+    # An execution that has ended here may yet lead to an error workflow or a sub-workflow.
+    follow_up: bool = False
     # Why it cannot be known whether the worker is empty.
     doubt: str | None = None
 
@@ -60,7 +66,7 @@ class Work:
 
     @property
     def empty(self) -> bool:
-        return not (self.executions or self.unsettled or self.doubt)
+        return not (self.executions or self.unsettled or self.follow_up or self.doubt)
 
     def describe(self) -> str:
         if self.executions:
@@ -69,40 +75,70 @@ class Work:
 
 
 def assess(seen: Evidence) -> Work:
-    now, log, statuses = seen.now, seen.log, seen.statuses
-    logged = log.unfinished if log else {}
-    jobs, unsettled = {}, False
-    for job, execution in seen.jobs.items():
-        if job.started_at and (seen.knows_token or log is None or execution in logged):
-            jobs[execution] = job.started_at
-        elif now - (job.started_at or now) < LOG_DELAY or (statuses or {}).get(execution) == "new":
-            unsettled = True
-    inside = {
-        execution
-        for execution, started in logged.items()
-        if started.mode in _WITHOUT_JOB
-        and execution not in jobs
-        and execution not in seen.executions_elsewhere
-        and (
-            now - started.at < LONGEST_EXECUTION
-            if statuses is None
-            else statuses.get(execution) in UNFINISHED
-        )
-    }
+    jobs, unsettled = _jobs(seen)
+    log, follow_up = seen.log, False
+    logged = {*log.unfinished, *log.starting} if log else set()
     unplaced = [at for id_, at in (seen.subworkflows or {}).items() if id_ not in logged]
     if log:
-        # Its child would have been created before the parent's last event.
-        created = [log.last_event] if seen.subworkflows is None else unplaced
-        unsettled |= any(now - LOG_DELAY < at <= log.last_event for at in created)
-        unsettled |= now - log.last_failure < ERROR_WORKFLOW_DELAY
+        follow_up = _owes_an_error_workflow(seen, log) or _may_start_a_child(seen, log, unplaced)
+        if seen.failures is None or not log.names_jobs:
+            # Its last job may have failed. The log's time is rounded down to a second.
+            unsettled |= seen.now - log.last_write < LOG_DELAY
     return Work(
         frozenset(jobs),
-        frozenset(inside),
+        _inside(seen, log) - jobs.keys() if log else frozenset(),
         min(jobs.values(), default=math.inf),
         max(jobs.values(), default=0.0),
         unsettled,
+        follow_up,
         _doubt(seen, unplaced),
     )
+
+
+def _jobs(seen: Evidence) -> tuple[dict[int, float], bool]:
+    """When each of its jobs started, and whether it is too early to tell whose another one is."""
+    log, jobs, unsettled = seen.log, {}, False
+    for job, execution in seen.jobs.items():
+        ruled_out = log and log.names_jobs and execution not in log.ran
+        if job.started_at and (seen.knows_token or not ruled_out):
+            jobs[execution] = job.started_at
+        else:
+            # A worker logs that it took a job before it changes the status.
+            unsettled |= (seen.statuses or {}).get(execution) == "new"
+            unsettled |= seen.now - (job.started_at or seen.now) < LOG_DELAY
+    return jobs, unsettled
+
+
+def _inside(seen: Evidence, log: EventLog) -> frozenset[int]:
+    """The executions that it runs, or is about to run, without a job."""
+    now, statuses = seen.now, seen.statuses
+    begun = (
+        execution
+        for execution, started in log.unfinished.items()
+        if started.mode in _WITHOUT_JOB
+        and (statuses is not None or now - started.at < LONGEST_EXECUTION)
+    )
+    starting = (execution for execution, at in log.starting.items() if now - at < SLOWEST_START)
+    return frozenset(
+        execution
+        for execution in (*begun, *starting)
+        if execution not in seen.executions_elsewhere
+        and (statuses is None or statuses.get(execution) in UNFINISHED)
+    )
+
+
+def _may_start_a_child(seen: Evidence, log: EventLog, unplaced: list[float]) -> bool:
+    created = [log.last_call] if seen.subworkflows is None else unplaced
+    recent = (seen.now - SLOWEST_START < at <= log.last_call for at in created)
+    return not log.names_children and any(recent)
+
+
+def _owes_an_error_workflow(seen: Evidence, log: EventLog) -> bool:
+    """The log does not say which failure each is for, so each failure needs a later one."""
+    failed = sorted(at for id_, at in (seen.failures or {}).items() if id_ in log.ran)
+    queued = sorted(log.queued.values())
+    pairs = zip(reversed(failed), reversed(queued), strict=False)
+    return len(queued) < len(failed) or any(answer < failure for failure, answer in pairs)
 
 
 def _doubt(seen: Evidence, unplaced: list[float]) -> str | None:

@@ -1,21 +1,26 @@
-"""A worker's event log: the one record of which executions run inside which process."""
+"""A worker's event log: the one record of which executions run inside which process.
+
+A job's start and end are in the main's log, not here. Of a job, this one says only that the worker
+took it. Sub-workflows, and the error workflows that it queues, have their start and end here.
+"""
 
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from n8n_scaler.n8n.instance import Instance
 from n8n_scaler.runtime.errors import RuntimeRefused
 from n8n_scaler.runtime.interface import Runtime
 
+FIRST_TO_LOG_JOBS = (1, 100)
 _SETTING = "N8N_EVENTBUS_LOGWRITER_"
-# Prints the file's inode and size, the first time in the oldest file if n8n may have deleted an
-# older one, and the workflow events since the given inode and size. Only ids and times leave the
+# Prints the file's inode, size and time, the first time in the oldest file if n8n may have deleted
+# an older one, and the events since the given inode and size. Only ids and times leave the
 # container. Reading starts a little early, in case the last read ended inside a line.
 READ = r"""
-here=$(stat -c '%i %s' "$0.log") || exit 1
+here=$(stat -c '%i %s %Y' "$0.log") || exit 1
 set -- "$@" $here
 echo "$here"
 head -n 1 "$0-$3.log" 2>/dev/null | grep -oE '20[0-9-]+T[0-9:.+Z-]+' | head -n 1 | tr -d '\n'
@@ -25,12 +30,13 @@ if [ "$1" = "$4" ] && [ "$2" -le "$5" ]; then
 else
   for n in $(seq "$3" -1 1); do cat "$0-$n.log" 2>/dev/null; done
   cat "$0.log"
-fi | grep -F '"eventName":"n8n.workflow.' |
-  grep -oE '"(ts|eventName|executionId|mode)":"[^"]*"' | tr -d '\n'
+fi | grep -F -e '"eventName":"n8n.workflow.' -e '"eventName":"n8n.queue.job.' \
+  -e '"eventName":"n8n.audit.workflow.executed"' -e '"nodeType":"n8n-nodes-base.executeWorkflow"' |
+  grep -oE '"(ts|eventName|executionId|mode|source)":"[^"]*"' | tr -d '\n'
 [ "$(stat -c %i "$0.log")" = "$4" ]
 """
 _EVENT = re.compile(
-    r'"ts":"([^"]+)""eventName":"n8n\.workflow\.(\w+)"((?:"(?:executionId|mode)":"[^"]*")+)'
+    r'"ts":"([^"]+)""eventName":"n8n\.([\w.]+)"((?:"(?:executionId|mode|source)":"[^"]*")+)'
 )
 _WORKFLOW_LINE = re.compile(r'^.*"eventName":"n8n\.workflow\..*$', re.MULTILINE)
 _KEPT = re.compile(r'"(?:ts|eventName|executionId|mode)":"[^"]*"')
@@ -50,8 +56,18 @@ class EventLog:
 
     # By execution: those that began in this run of the worker and have logged no end.
     unfinished: Mapping[int, Started] = field(default_factory=dict)
-    last_event: float = 0.0
-    last_failure: float = 0.0
+    # Sub-workflows that it has created, and that have not begun.
+    starting: Mapping[int, float] = field(default_factory=dict)
+    # The executions of all the jobs that it took and all the sub-workflows that it began.
+    ran: frozenset[int] = frozenset()
+    # The jobs that it queued itself, which are error workflows.
+    queued: Mapping[int, float] = field(default_factory=dict)
+    # Its latest Execute Workflow node. Older versions log no more of a child until it has begun.
+    last_call: float = 0.0
+    names_children: bool = False
+    names_jobs: bool = True
+    # The second in which the file last changed.
+    last_write: float = 0.0
     # What happened before this has been rotated away.
     complete_since: float = 0.0
     # The file's inode and size.
@@ -79,6 +95,7 @@ def read(runtime: Runtime, worker: Instance, before: EventLog) -> EventLog | Non
     command = ["sh", "-c", READ, base_path(worker), *before.position, files]
     try:
         output = runtime.execute(worker.container, command)
+        before = replace(before, names_jobs=not worker.is_before(FIRST_TO_LOG_JOBS))
         return None if output.status else _parse(output.text, before, worker.container.started_at)
     except RuntimeRefused, ValueError:
         return None
@@ -94,28 +111,51 @@ def read_ended(runtime: Runtime, worker: Instance, since: float) -> EventLog | N
             text = runtime.read_file(worker.container, base_path(worker) + suffix)
         fields += [f for line in _WORKFLOW_LINE.findall(text or "") for f in _KEPT.findall(line)]
     with suppress(ValueError):
-        return None if text is None else _parse("0 0\n\n" + "".join(fields), EventLog(), since)
+        return None if text is None else _parse("0 0 0\n\n" + "".join(fields), EventLog(), since)
     return None
 
 
 def _parse(text: str, before: EventLog, since: float) -> EventLog:
-    position, oldest, events = text.split("\n")
-    unfinished = dict(before.unfinished)
-    last_event, last_failure = before.last_event, before.last_failure
+    file, oldest, events = text.split("\n")
+    unfinished, starting = dict(before.unfinished), dict(before.starting)
+    ran, queued = set(before.ran), dict(before.queued)
+    last_call, names_children = before.last_call, before.names_children
     for stamp, name, rest in _EVENT.findall(events):
         at, fields = datetime.fromisoformat(stamp).timestamp(), dict(_FIELD.findall(rest))
         if at < since or not fields.get("executionId", "").isdecimal():
             continue
-        last_event = max(last_event, at)
-        if name == "started":
-            unfinished[int(fields["executionId"])] = Started(at, fields.get("mode"))
-        else:
-            unfinished.pop(int(fields["executionId"]), None)
-        if name == "failed":
-            last_failure = max(last_failure, at)
+        execution = int(fields["executionId"])
+        match name:
+            case "queue.job.dequeued":
+                ran.add(execution)
+            case "queue.job.enqueued":
+                queued[execution] = at
+            case "audit.workflow.executed" if fields.get("source") == "integrated":
+                starting[execution], names_children = at, True
+                ran.add(execution)
+            case "node.started" | "node.finished":
+                last_call = max(last_call, at)
+            case "workflow.started":
+                starting.pop(execution, None)
+                unfinished[execution] = Started(at, fields.get("mode"))
+                if execution not in queued:
+                    ran.add(execution)
+            case _ if name.startswith("workflow."):
+                unfinished.pop(execution, None)
     complete_since = datetime.fromisoformat(oldest).timestamp() if oldest else 0.0
-    if complete_since <= before.last_event:
+    if complete_since <= before.last_write:
         # What has been rotated away was read before it went.
         complete_since = before.complete_since
-    inode, size = position.split()
-    return EventLog(unfinished, last_event, last_failure, complete_since, (inode, size))
+    inode, size, changed = file.split()
+    return replace(
+        before,
+        unfinished=unfinished,
+        starting=starting,
+        ran=frozenset(ran),
+        queued=queued,
+        last_call=last_call,
+        names_children=names_children,
+        last_write=float(changed),
+        complete_since=complete_since,
+        position=(inode, size),
+    )

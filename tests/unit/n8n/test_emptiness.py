@@ -7,8 +7,8 @@ from n8n_scaler.n8n.event_log import EventLog, Started
 from n8n_scaler.n8n.queue import Job
 
 NOW = 1_800_000_000.0
-QUIET_LOG = EventLog(last_event=NOW - 60)
-IDLE = Evidence(NOW, {}, True, frozenset(), {}, QUIET_LOG, {})
+QUIET_LOG = EventLog(last_write=NOW - 60)
+IDLE = Evidence(NOW, {}, True, frozenset(), {}, QUIET_LOG, {}, {})
 
 
 def work(**changes):
@@ -35,22 +35,52 @@ def test_an_execution_that_logged_no_end_is_over_when_postgres_says_so(statuses)
 
 
 def test_without_postgres_the_log_decides_once_it_has_caught_up():
-    unknown = {"subworkflows": None, "statuses": None}
+    unknown = {"subworkflows": None, "statuses": None, "failures": None}
     assert work(log=logging(), **unknown).executions == {7}
     assert work(log=logging(age=90_000), **unknown).empty
     assert work(log=logging("webhook"), **unknown).empty
-    assert work(log=EventLog(last_event=NOW - 1), **unknown).unsettled
+    assert work(log=EventLog(last_write=NOW - 1), **unknown).unsettled
 
 
-def test_a_child_that_is_not_logged_yet_may_be_the_workers_own():
-    log = EventLog(last_event=NOW - 0.1)
-    assert work(log=log, subworkflows={7: NOW - 0.2}).unsettled
-    assert work(log=log, subworkflows={7: NOW - 0.05}).empty
-    assert work(log=log, subworkflows={7: NOW - 5}).empty
+def test_a_child_that_is_slow_to_begin_is_waited_for_but_not_for_good():
+    def child(age, status):
+        log = replace(QUIET_LOG, starting={7: NOW - age}, names_children=True)
+        return work(log=log, statuses=status and {7: status})
+
+    assert child(30, "new").subworkflows == child(30, None).subworkflows == {7}
+    assert child(30, "error").empty
+    assert child(90, "new").empty
 
 
-def test_a_failure_is_given_time_to_queue_its_error_workflow():
-    assert work(log=replace(QUIET_LOG, last_failure=NOW - 0.5)).unsettled
+def test_where_the_log_names_no_child_any_from_before_its_last_call_may_be_its_own():
+    log = replace(QUIET_LOG, last_call=NOW - 10)
+    assert work(log=log, subworkflows={7: NOW - 11}).follow_up
+    assert work(log=log, subworkflows=None, statuses=None).follow_up
+    assert work(log=log, subworkflows={7: NOW - 9.5, 8: NOW - 90}).empty
+    assert work(log=replace(log, names_children=True), subworkflows={7: NOW - 11}).empty
+
+
+@pytest.mark.parametrize(
+    ("failed", "queued", "owed"),
+    [
+        ([10], [], True),
+        ([10], [9], False),
+        ([10], [11], True),
+        ([10, 5], [4], True),
+        ([10, 5], [9, 8], True),
+        ([10, 5], [9, 4], False),
+    ],
+)
+def test_each_of_its_failures_is_given_time_to_queue_an_error_workflow(failed, queued, owed):
+    def ago(ages):
+        return dict(enumerate(NOW - age for age in ages))
+
+    log = replace(QUIET_LOG, queued=ago(queued))
+    assert work(log=replace(log, ran=frozenset({0, 1})), failures=ago(failed)).empty is not owed
+    assert work(log=log, failures=ago(failed)).empty
+
+
+def test_an_error_workflow_counts_until_a_worker_has_taken_it():
     assert work(log=logging("error"), statuses={7: "new"}).executions == {7}
     taken = {"statuses": {7: "running"}, "executions_elsewhere": frozenset({7})}
     assert work(log=logging("error"), **taken).empty
@@ -68,7 +98,8 @@ def test_what_the_log_does_not_reach_back_to_is_a_doubt_but_not_for_good():
 def test_a_job_with_an_unknown_token_is_anothers_only_once_the_log_would_show_it():
     unknown = {"knows_token": False, "statuses": {7: "running"}}
     assert work(jobs=job(10)).jobs == {7}
-    assert work(jobs=job(10), log=logging("webhook"), **unknown).jobs == {7}
+    assert work(jobs=job(10), log=replace(QUIET_LOG, ran=frozenset({7})), **unknown).jobs == {7}
+    assert work(jobs=job(10), log=replace(QUIET_LOG, names_jobs=False), **unknown).jobs == {7}
     assert work(jobs=job(10), **unknown).empty
     assert work(jobs=job(1), **unknown).unsettled
     assert work(jobs=job(None), **unknown).unsettled

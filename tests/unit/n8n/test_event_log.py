@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -46,8 +47,27 @@ def test_what_began_in_this_run_and_has_not_ended_is_unfinished(log):
     log.write(4, "node.finished", 2)
     found = log.read()
     assert list(found.unfinished) == [2]
-    assert (found.last_failure, found.complete_since) == (START + 3, 0)
+    assert (found.ran, found.complete_since) == ({2, 3}, 0)
     assert "private" not in log.printed[0]
+
+
+def test_jobs_and_children_are_known_before_they_begin(log):
+    log.write(1, "queue.job.dequeued", 1)
+    log.write(3, "node.started", 1, nodeType="n8n-nodes-base.executeWorkflow")
+    log.write(4, "node.finished", 1, nodeType="n8n-nodes-base.set")
+    first = log.read()
+    assert (first.ran, first.last_call, first.names_children) == ({1}, START + 3, False)
+    assert first.last_write == pytest.approx(time.time(), abs=60)
+
+    log.write(5, "audit.workflow.executed", 2, source="integrated", userEmail="private")
+    log.write(5, "audit.workflow.executed", 3, source="integrated")
+    log.write(6, "workflow.started", 3)
+    log.write(7, "queue.job.enqueued", 4)
+    log.write(7, "audit.workflow.executed", 4, source="error")
+    found = log.read(first)
+    assert (found.starting, list(found.unfinished)) == ({2: START + 5}, [3])
+    assert (found.ran, found.queued, found.names_children) == ({1, 2, 3}, {4: START + 7}, True)
+    assert "private" not in log.printed[1]
 
 
 def test_a_workflows_name_cannot_end_an_execution(log):
