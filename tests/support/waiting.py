@@ -23,7 +23,7 @@ def wait_until(predicate, timeout=30, what=None, *, interval=0.2, ignore=(), exp
         if time.monotonic() >= deadline:
             message = f"Waited {timeout} s for {what or _source(predicate)}; last saw {last!r}"
             raise AssertionError(f"{message}\n{explain()}" if explain else message)
-        time.sleep(interval)
+        time.sleep(interval * SLOWNESS)
 
 
 def assert_stays(predicate, seconds, what=None, *, interval=0.2):
