@@ -81,6 +81,7 @@ def assess(seen: Evidence) -> Work:
     unplaced = [at for id_, at in (seen.subworkflows or {}).items() if id_ not in logged]
     if log:
         follow_up = _owes_an_error_workflow(seen, log) or _may_start_a_child(seen, log, unplaced)
+        unsettled |= _is_saving_a_child(seen, log)
         if seen.failures is None or not log.names_jobs:
             # Its last job may have failed. The log's time is rounded down to a second.
             unsettled |= seen.now - log.last_write < LOG_DELAY
@@ -99,14 +100,19 @@ def _jobs(seen: Evidence) -> tuple[dict[int, float], bool]:
     """When each of its jobs started, and whether it is too early to tell whose another one is."""
     log, jobs, unsettled = seen.log, {}, False
     for job, execution in seen.jobs.items():
-        ruled_out = log and log.names_jobs and execution not in log.ran
-        if job.started_at and (seen.knows_token or not ruled_out):
+        if job.started_at and (seen.knows_token or not _rules_out(log, execution, job.started_at)):
             jobs[execution] = job.started_at
         else:
             # A worker logs that it took a job before it changes the status.
             unsettled |= (seen.statuses or {}).get(execution) == "new"
             unsettled |= seen.now - (job.started_at or seen.now) < LOG_DELAY
     return jobs, unsettled
+
+
+def _rules_out(log: EventLog | None, execution: int, taken_at: float) -> bool:
+    if log is None or not log.names_jobs or taken_at < log.complete_since:
+        return False
+    return execution not in log.ran
 
 
 def _inside(seen: Evidence, log: EventLog) -> frozenset[int]:
@@ -125,6 +131,12 @@ def _inside(seen: Evidence, log: EventLog) -> frozenset[int]:
         if execution not in seen.executions_elsewhere
         and (statuses is None or statuses.get(execution) in UNFINISHED)
     )
+
+
+def _is_saving_a_child(seen: Evidence, log: EventLog) -> bool:
+    """Its end is logged first. If Postgres was away just then, the row is never changed."""
+    unsaved = (seen.subworkflows or {}).keys() - log.unfinished.keys() - seen.executions_elsewhere
+    return any(seen.now - log.ran.get(execution, 0) < SLOWEST_START for execution in unsaved)
 
 
 def _may_start_a_child(seen: Evidence, log: EventLog, unplaced: list[float]) -> bool:

@@ -58,8 +58,8 @@ class EventLog:
     unfinished: Mapping[int, Started] = field(default_factory=dict)
     # Sub-workflows that it has created, and that have not begun.
     starting: Mapping[int, float] = field(default_factory=dict)
-    # The executions of all the jobs that it took and all the sub-workflows that it began.
-    ran: frozenset[int] = frozenset()
+    # When it took each of its jobs, and when each of its sub-workflows was made or else ended.
+    ran: Mapping[int, float] = field(default_factory=dict)
     # The jobs that it queued itself, which are error workflows.
     queued: Mapping[int, float] = field(default_factory=dict)
     # Its latest Execute Workflow node. Older versions log no more of a child until it has begun.
@@ -118,7 +118,7 @@ def read_ended(runtime: Runtime, worker: Instance, since: float) -> EventLog | N
 def _parse(text: str, before: EventLog, since: float) -> EventLog:
     file, oldest, events = text.split("\n")
     unfinished, starting = dict(before.unfinished), dict(before.starting)
-    ran, queued = set(before.ran), dict(before.queued)
+    ran, queued = dict(before.ran), dict(before.queued)
     last_call, names_children = before.last_call, before.names_children
     for stamp, name, rest in _EVENT.findall(events):
         at, fields = datetime.fromisoformat(stamp).timestamp(), dict(_FIELD.findall(rest))
@@ -127,21 +127,20 @@ def _parse(text: str, before: EventLog, since: float) -> EventLog:
         execution = int(fields["executionId"])
         match name:
             case "queue.job.dequeued":
-                ran.add(execution)
+                ran[execution] = at
             case "queue.job.enqueued":
                 queued[execution] = at
             case "audit.workflow.executed" if fields.get("source") == "integrated":
-                starting[execution], names_children = at, True
-                ran.add(execution)
+                starting[execution], ran[execution], names_children = at, at, True
             case "node.started" | "node.finished":
                 last_call = max(last_call, at)
             case "workflow.started":
                 starting.pop(execution, None)
                 unfinished[execution] = Started(at, fields.get("mode"))
-                if execution not in queued:
-                    ran.add(execution)
             case _ if name.startswith("workflow."):
                 unfinished.pop(execution, None)
+                if execution not in queued:
+                    ran[execution] = at
     complete_since = datetime.fromisoformat(oldest).timestamp() if oldest else 0.0
     if complete_since <= before.last_write:
         # What has been rotated away was read before it went.
@@ -151,7 +150,7 @@ def _parse(text: str, before: EventLog, since: float) -> EventLog:
         before,
         unfinished=unfinished,
         starting=starting,
-        ran=frozenset(ran),
+        ran=ran,
         queued=queued,
         last_call=last_call,
         names_children=names_children,

@@ -52,6 +52,12 @@ def test_a_child_that_is_slow_to_begin_is_waited_for_but_not_for_good():
     assert child(90, "new").empty
 
 
+def test_a_child_that_has_ended_is_waited_for_while_it_is_saved_but_not_for_good():
+    unsaved = {"subworkflows": {7: NOW - 600}}
+    assert work(log=replace(QUIET_LOG, ran={7: NOW - 30}), **unsaved).unsettled
+    assert work(log=replace(QUIET_LOG, ran={7: NOW - 90}), **unsaved).empty
+
+
 def test_where_the_log_names_no_child_any_from_before_its_last_call_may_be_its_own():
     log = replace(QUIET_LOG, last_call=NOW - 10)
     assert work(log=log, subworkflows={7: NOW - 11}).follow_up
@@ -76,7 +82,7 @@ def test_each_of_its_failures_is_given_time_to_queue_an_error_workflow(failed, q
         return dict(enumerate(NOW - age for age in ages))
 
     log = replace(QUIET_LOG, queued=ago(queued))
-    assert work(log=replace(log, ran=frozenset({0, 1})), failures=ago(failed)).empty is not owed
+    assert work(log=replace(log, ran=ago([99, 99])), failures=ago(failed)).empty is not owed
     assert work(log=log, failures=ago(failed)).empty
 
 
@@ -98,8 +104,10 @@ def test_what_the_log_does_not_reach_back_to_is_a_doubt_but_not_for_good():
 def test_a_job_with_an_unknown_token_is_anothers_only_once_the_log_would_show_it():
     unknown = {"knows_token": False, "statuses": {7: "running"}}
     assert work(jobs=job(10)).jobs == {7}
-    assert work(jobs=job(10), log=replace(QUIET_LOG, ran=frozenset({7})), **unknown).jobs == {7}
+    assert work(jobs=job(10), log=replace(QUIET_LOG, ran={7: NOW - 10}), **unknown).jobs == {7}
     assert work(jobs=job(10), log=replace(QUIET_LOG, names_jobs=False), **unknown).jobs == {7}
+    rotated = replace(QUIET_LOG, complete_since=NOW - 5)
+    assert work(jobs=job(10), log=rotated, **unknown).jobs == {7}
     assert work(jobs=job(10), **unknown).empty
     assert work(jobs=job(1), **unknown).unsettled
     assert work(jobs=job(None), **unknown).unsettled

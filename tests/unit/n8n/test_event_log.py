@@ -47,7 +47,7 @@ def test_what_began_in_this_run_and_has_not_ended_is_unfinished(log):
     log.write(4, "node.finished", 2)
     found = log.read()
     assert list(found.unfinished) == [2]
-    assert (found.ran, found.complete_since) == ({2, 3}, 0)
+    assert (found.ran, found.complete_since) == ({3: START + 3}, 0)
     assert "private" not in log.printed[0]
 
 
@@ -56,7 +56,7 @@ def test_jobs_and_children_are_known_before_they_begin(log):
     log.write(3, "node.started", 1, nodeType="n8n-nodes-base.executeWorkflow")
     log.write(4, "node.finished", 1, nodeType="n8n-nodes-base.set")
     first = log.read()
-    assert (first.ran, first.last_call, first.names_children) == ({1}, START + 3, False)
+    assert (set(first.ran), first.last_call, first.names_children) == ({1}, START + 3, False)
     assert first.last_write == pytest.approx(time.time(), abs=60)
 
     log.write(5, "audit.workflow.executed", 2, source="integrated", userEmail="private")
@@ -66,7 +66,8 @@ def test_jobs_and_children_are_known_before_they_begin(log):
     log.write(7, "audit.workflow.executed", 4, source="error")
     found = log.read(first)
     assert (found.starting, list(found.unfinished)) == ({2: START + 5}, [3])
-    assert (found.ran, found.queued, found.names_children) == ({1, 2, 3}, {4: START + 7}, True)
+    assert (set(found.ran), found.queued) == ({1, 2, 3}, {4: START + 7})
+    assert found.names_children
     assert "private" not in log.printed[1]
 
 
