@@ -12,7 +12,7 @@ from tests.support.invariants import EAGER, layout, wait_for_layout
 DRAINS = int(os.environ.get("DRAINS", "300"))
 # A hang must fail the test, but a slow machine must not.
 LIMIT_SECONDS = 300 + 30 * DRAINS
-FEW, MANY = 2, 6
+FEW, MANY = 2, 8
 # On a slow machine every slot may be taken for minutes, and a restart must wait that out.
 PATIENT = EAGER + '[drain]\npatience = "10m"\n'
 RECYCLING = PATIENT + "[recycle]\nage = 20"
@@ -77,13 +77,13 @@ def test_no_drain_loses_or_repeats_an_execution(stack, scaler, capsys):
         deadline = time.monotonic() + patience
         while not reached() and time.monotonic() < deadline:
             replacements.advance()
-            time.sleep(0.5)
+            time.sleep(1)
 
     with stack.steady(2, MIX, at_most_seconds=LIMIT_SECONDS):
         while drains() < DRAINS or not replacements.recycled:
             assert time.monotonic() - began < LIMIT_SECONDS, f"only {drains()} drains"
-            move_to(MANY, lambda: len(stack.ready_workers()) >= MANY, 40)
-            move_to(FEW, lambda: len(stack.ready_workers()) <= FEW + 1, 10)
+            move_to(MANY, lambda: len(stack.taking_addresses()) >= MANY, 120)
+            move_to(FEW, lambda: len(stack.taking_addresses()) <= FEW + 1, 15)
         replacements.finish()
         scaler.scale(1)
 

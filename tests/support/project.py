@@ -13,6 +13,7 @@ import psutil
 from n8n_scaler.runtime.docker import cache_volume
 from tests.support.containers import (
     PROJECT_LABEL,
+    SERVICE_LABEL,
     VOLUME_LABEL,
     addresses,
     docker_client,
@@ -48,12 +49,16 @@ class Project:
         """Containers by name: of the given services, or all that any label ties to the project."""
         found = []
         for summary in self.docker.api.containers(all=stopped):
-            if self.name in summary["Labels"].values():
+            labels = summary["Labels"]
+            # Inspecting them all, several times a second, would starve the stack under test.
+            if self.name in labels.values() and (
+                not services or labels.get(SERVICE_LABEL) in services
+            ):
                 with contextlib.suppress(docker.errors.NotFound):
                     found.append(self.docker.containers.get(summary["Id"]))
         # A container that `deploy` has staged has a service, but in a project of its own.
         members = [each for each in found if each.labels.get(PROJECT_LABEL) == self.name]
-        wanted = [each for each in members if service_of(each) in services] if services else found
+        wanted = members if services else found
         return sorted(wanted, key=lambda container: container.name)
 
     def container(self, service):
