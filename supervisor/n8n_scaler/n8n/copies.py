@@ -68,6 +68,7 @@ def differences(instance: Instance) -> list[str]:
         f"n8n may take {span(_shutdown_seconds(instance))} to finish its jobs on shutdown",
         f"`docker compose stop` waits {span(STOP_SECONDS if stop is None else stop)} for it",
         "it has its own event log, and its own copy of each runner",
+        "a copied runner starts as soon as its worker answers, where its image has a shell",
         "it shares a volume of compiled code with the other extras, to boot faster",
         "it has the next container number, and not the worker's name, service alias, hostname, "
         "fixed address, host ports or anonymous volumes",
