@@ -7,10 +7,10 @@ from tests.support.invariants import layout, wait_for_layout, wait_for_replaceme
 from tests.support.scaler import Scaler
 from tests.support.stack import Stack
 
-# Under emulation a worker boots in 60 to 100 s, on all the CPU there is.
+# Under emulation a boot takes minutes on all the CPU there is, and a first job looks like a freeze.
 CONFIG = """
 limits.cpu_percent = 100
-workers = { max = 2, memory = "600m", boot_timeout = "10m" }
+workers = { max = 2, memory = "600m", boot_timeout = "20m", stuck_after = "20m" }
 scale_in.after = "10m"
 drain.patience = "10m"
 """
@@ -56,7 +56,7 @@ def story(stack, scaler):
     print("Restarting")
     old = stack.ids("worker")
     with stack.steady(0.1, [("sleep", 20), ("code", 1), ("unawaited", 20)]):
-        scaler.run("restart", check=True, timeout=1200)
+        scaler.run("restart", check=True, timeout=3000)
     wait_for_replacement(stack, old, before)
 
     print("Uninstalling")
