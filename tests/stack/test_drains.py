@@ -5,6 +5,7 @@ import time
 import pytest
 
 from tests.support.containers import logs_of
+from tests.support.environment import IS_1X
 from tests.support.invariants import EAGER, workers_never_above
 from tests.support.waiting import wait_until
 
@@ -24,7 +25,8 @@ def test_drains_under_a_stream_of_every_kind_of_job(stack, scaler):
     scaler.start(EAGER)
     kinds = ("sleep", "code", "respond", "failing", "unawaited", "awaited")
     mix = [job for kind in kinds for job in (("plain", 0.05), ("plain", 0.4), (kind, 0.5))]
-    with stack.steady(6, mix):
+    # Beside a boot on two cores, a 1.x main falls behind at 6 a second, and refuses requests.
+    with stack.steady(4 if IS_1X else 6, mix):
         drain_extras(stack, scaler, rounds=2)
     stack.assert_nothing_lost()
 
